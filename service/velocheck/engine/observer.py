@@ -14,3 +14,12 @@ class Observer:
 
     def dropped(self, count: int) -> None:
         """Events that had a degraded answer will never be counted."""
+
+    def storage_refused(self, code: str) -> None:
+        """Redis refused to store something. `code` is the first word of its error, such as OOM or NOPERM."""
+
+    def storage_lost(self) -> None:
+        """Redis no longer has what this worker stored there: it was flushed, or restarted without its data."""
+
+    def recovered(self, count: int) -> None:
+        """This worker stored the answers of events that another had counted and left unfinished."""

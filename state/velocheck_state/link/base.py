@@ -9,7 +9,14 @@ Argument = bytes | str | int
 
 
 class Unavailable(Exception):
-    """Redis cannot serve the call now. The call may or may not have run."""
+    """Redis cannot serve the call now. The call may or may not have run.
+
+    If Redis said so itself, `code` is the first word of its error, such as OOM.
+    """
+
+    def __init__(self, message: str = "", code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class ReplyError(Exception):

@@ -165,7 +165,7 @@ class Connection(asyncio.Protocol):
         if script is not None and message.startswith(_UNKNOWN):
             self._turned_away.append(call)
         elif message.startswith(_PASSING):
-            fail(future, self._unavailable(message))
+            fail(future, self._unavailable(message, message.split()[0]))
             if message.startswith("READONLY"):  # It was demoted; its name may lead to the new primary by now.
                 self.abort("it has become a read-only replica")
         else:
@@ -196,5 +196,5 @@ class Connection(asyncio.Protocol):
         else:
             self._watchdog = self._loop.call_later(self._stall_s / _STALL_TICKS, self._watch)
 
-    def _unavailable(self, cause: str) -> Unavailable:
-        return Unavailable(f"Redis at {self.address} is unavailable: {cause}")
+    def _unavailable(self, cause: str, code: str | None = None) -> Unavailable:
+        return Unavailable(f"Redis at {self.address} is unavailable: {cause}", code)
