@@ -1,6 +1,10 @@
 """The one error that the engine shows to callers, whatever the transport."""
 
+import logging
 from http import HTTPStatus
+
+# Operators filter their logs by this name, so it stays the same for every transport.
+log = logging.getLogger("velocheck.http.bodies")
 
 
 class Problem(Exception):
@@ -31,3 +35,14 @@ def bad_field(field: str, cause: str) -> Problem:
 
 def overloaded() -> Problem:
     return Problem(503, "the service is overloaded: try again shortly")
+
+
+UNEXPECTED = Problem(500, "the request failed unexpectedly; the server's log says where")
+
+
+def as_problem(error: BaseException) -> Problem:
+    """What to tell the caller of an error. One that was not meant for callers is logged."""
+    if isinstance(error, Problem):
+        return error
+    log.error("A request failed", exc_info=error)
+    return UNEXPECTED

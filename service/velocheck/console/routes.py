@@ -14,7 +14,7 @@ from velocheck.console.trial import MAX_CONDITION_CHARACTERS, Trial, try_conditi
 from velocheck.engine import REVIEW_CAP, Engine
 from velocheck.errors import Problem
 from velocheck.explain import Explanation, explain
-from velocheck.http import ADMIN, read_object, respond, returns
+from velocheck.http import ADMIN, backend_of, read_object, respond, returns
 from velocheck.stats import Span
 
 router = APIRouter(tags=["Console"])
@@ -51,8 +51,7 @@ class Status(msgspec.Struct):
 
 
 def _engine(request: Request) -> Engine:
-    engine: Engine = request.app.state.engine
-    return engine
+    return backend_of(request).engine
 
 
 @router.get("/", include_in_schema=False)
@@ -75,7 +74,7 @@ async def get_status(request: Request) -> Response:
     ruleset = engine.ruleset
     status = Status(
         ruleset=ruleset.id,
-        reload_error=request.app.state.watcher.error,
+        reload_error=backend_of(request).reload_error(),
         warming=len(engine.warming()),
         degraded=engine.degraded or open_reviews is None,
         queued=engine.queued,

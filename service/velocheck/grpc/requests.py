@@ -6,8 +6,7 @@ from google.protobuf.message import DecodeError, Message
 
 from velocheck.errors import Problem, bad_field
 from velocheck.grpc.v1 import scoring_pb2 as pb
-from velocheck.http.bodies import MAX_BODY_BYTES, too_large
-from velocheck.http.scoring import MAX_BATCH_ITEMS
+from velocheck.inputs import MAX_BATCH_ITEMS, MAX_BODY_BYTES, too_large
 from velocheck_rules import RuleSet, Schema
 
 M = TypeVar("M", bound=Message)

@@ -7,11 +7,11 @@ import grpc
 
 from velocheck.access import Access, Role
 from velocheck.engine import Engine
+from velocheck.errors import as_problem
 from velocheck.grpc.requests import read_event, read_feedback, read_transaction
 from velocheck.grpc.responses import status_code, write_answer, write_event_receipt, write_feedback_receipt
 from velocheck.grpc.stream import Stream
 from velocheck.grpc.v1 import scoring_pb2 as pb
-from velocheck.http.bodies import as_problem
 
 T = TypeVar("T")
 Context = grpc.aio.ServicerContext[bytes, bytes]

@@ -10,7 +10,7 @@ from grpc_reflection.v1alpha import reflection
 from velocheck.access import Access
 from velocheck.engine import Engine
 from velocheck.grpc.scoring import SERVICE, Scoring
-from velocheck.http.scoring import MAX_BATCH_BYTES
+from velocheck.inputs import MAX_BATCH_BYTES
 from velocheck.server.settings import Tls
 
 DRAIN_S = 5.0

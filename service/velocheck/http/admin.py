@@ -10,6 +10,7 @@ from velocheck.answers import Decision, DecisionPage, Erasure, HeavyHitter, List
 from velocheck.engine import describe
 from velocheck.engine.parsing import MAX_STRING
 from velocheck.errors import bad_field
+from velocheck.http.backend import backend_of
 from velocheck.http.bodies import read_object, respond
 from velocheck.http.gate import ADMIN
 from velocheck.http.schemas import returns, takes
@@ -104,26 +105,26 @@ class ActiveRuleSet(RuleSet):
 @router.get("/decisions", tags=["Decisions"], responses=returns(DecisionPage, 422))
 async def search_decisions(request: Request, search: Annotated[_Search, Query()]) -> Response:
     """Remembered decisions that match every filter, newest first. Follow `cursor` until it is null."""
-    return respond(await request.app.state.engine.decisions.search(**search.model_dump()))
+    return respond(await backend_of(request).engine.decisions.search(**search.model_dump()))
 
 
 @router.get("/decisions/{id:text}", tags=["Decisions"], responses=returns(Decision, 404, 422))
 async def get_decision(request: Request, id: str) -> Response:
     """The answer as it was given, with the transaction and its present facts."""
-    return respond(await request.app.state.engine.decisions.get(id))
+    return respond(await backend_of(request).engine.decisions.get(id))
 
 
 @router.get("/sample", tags=["Decisions"], responses=returns(Sample, 422))
 async def sample_decisions(request: Request, size: Annotated[_Size, Query()]) -> Response:
     """A uniform sample of the last day's scored transactions."""
-    return respond(Sample(await request.app.state.engine.decisions.sample(size.limit)))
+    return respond(Sample(await backend_of(request).engine.decisions.sample(size.limit)))
 
 
 @router.get("/top/{feature:segment}", tags=["Decisions"], responses=returns(Top, 404, 422))
 async def top_values(request: Request, feature: str, limit: Limit = 20) -> Response:
     """The heavy hitters of an `approx_frequency` feature. Give its key as parameters, as in `?merchant_id=m1`."""
     key = {name: value for name, value in request.query_params.items() if name != "limit"}
-    return respond(Top(feature, await request.app.state.engine.top(feature, key, limit)))
+    return respond(Top(feature, await backend_of(request).engine.top(feature, key, limit)))
 
 
 @router.post("/erase", tags=["Decisions"], responses=returns(Erasure, 400, 413, 422), openapi_extra=takes("Erase"))
@@ -133,19 +134,19 @@ async def erase(request: Request) -> Response:
     field, value = body.get("field"), body.get("value")
     if not isinstance(field, str):
         raise bad_field("field", "expected the name of a field, such as card_id")
-    return respond(await request.app.state.engine.erase(field, value))
+    return respond(await backend_of(request).engine.erase(field, value))
 
 
 @router.get("/lists/{name:segment}", tags=["Lists"], responses=returns(ListPage, 404, 422))
 async def list_entries(request: Request, name: str, listing: Annotated[_Listing, Query()]) -> Response:
     """A page of a managed list. Follow `cursor` until it is null."""
-    return respond(await request.app.state.engine.lists.page(name, **listing.model_dump()))
+    return respond(await backend_of(request).engine.lists.page(name, **listing.model_dump()))
 
 
 @router.delete("/lists/{name:segment}", tags=["Lists"], responses=returns(Removal, 404, 422))
 async def revoke_entries(request: Request, name: str, revocation: Annotated[_Revocation, Query()]) -> Response:
     """Take back every entry that one rule added."""
-    return respond(Removal(await request.app.state.engine.lists.revoke(name, revocation.rule)))
+    return respond(Removal(await backend_of(request).engine.lists.revoke(name, revocation.rule)))
 
 
 @router.put("/lists/{name:segment}/{entry:text}", tags=["Lists"], responses=returns(ListEntry, 404, 422))
@@ -155,29 +156,30 @@ async def put_entry(request: Request, name: str, entry: str, lifetime: Annotated
         for_ms = None if lifetime.duration is None else parse_duration(lifetime.duration)
     except ValueError as error:
         raise bad_field("for", str(error)) from None
-    return respond(await request.app.state.engine.lists.put(name, entry, for_ms))
+    return respond(await backend_of(request).engine.lists.put(name, entry, for_ms))
 
 
 @router.get("/lists/{name:segment}/{entry:text}", tags=["Lists"], responses=returns(ListEntry, 404, 422))
 async def get_entry(request: Request, name: str, entry: str) -> Response:
     """One entry, with when it expires and the rule that added it."""
-    return respond(await request.app.state.engine.lists.get(name, entry))
+    return respond(await backend_of(request).engine.lists.get(name, entry))
 
 
 @router.delete("/lists/{name:segment}/{entry:text}", tags=["Lists"], responses=returns(Removal, 404, 422))
 async def delete_entry(request: Request, name: str, entry: str) -> Response:
     """Remove an entry. `removed` is 0 if it was not there."""
-    return respond(Removal(int(await request.app.state.engine.lists.delete(name, entry))))
+    return respond(Removal(int(await backend_of(request).engine.lists.delete(name, entry))))
 
 
 @router.get("/rules", tags=["Rules"], responses=returns(ActiveRuleSet))
 async def get_active_rules(request: Request) -> Response:
     """The rule set that is deciding now."""
-    engine, watcher = request.app.state.engine, request.app.state.watcher
-    return respond({**describe(engine.ruleset), "warming": engine.warming(), "reload_error": watcher.error})
+    backend = backend_of(request)
+    engine = backend.engine
+    return respond({**describe(engine.ruleset), "warming": engine.warming(), "reload_error": backend.reload_error()})
 
 
 @router.get("/rules/{ruleset:segment}", tags=["Rules"], responses=returns(RuleSet, 404, 422))
 async def get_rules(request: Request, ruleset: str) -> Response:
     """The rule set behind an answer's `ruleset`."""
-    return respond(await request.app.state.engine.stored_ruleset(ruleset))
+    return respond(await backend_of(request).engine.stored_ruleset(ruleset))

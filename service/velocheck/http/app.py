@@ -2,22 +2,22 @@
 
 from importlib.metadata import version
 
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from velocheck import console
-from velocheck.errors import Problem, bad_field
+from velocheck.errors import UNEXPECTED, Problem, bad_field
 from velocheck.http import admin, health, scoring
-from velocheck.http.bodies import UNEXPECTED, refuse
+from velocheck.http.backend import attached_to, backend_of
+from velocheck.http.bodies import refuse
 from velocheck.http.openapi import gather_definitions, with_bodies
 from velocheck.http.paths import RouteOnRawPath
 from velocheck_state.link import Unavailable
 
 
-def build_app() -> FastAPI:
-    """The app, still without the `engine`, `gate`, `metrics` and `watcher` that a worker puts in its `state`."""
+def build_app(console: APIRouter) -> FastAPI:
+    """The app, still without its `Backend`. The console is built on this package, so its routes are handed in."""
     app = FastAPIOffline(
         title="velocheck",
         summary="Real-time fraud scoring with exact sliding windows.",
@@ -34,19 +34,17 @@ def build_app() -> FastAPI:
             (Problem, RequestValidationError, HTTPException, Unavailable, Exception), _on_error
         ),
     )
-    app.state.stopping = False
-    app.state.open_batches = 0
     app.add_middleware(RouteOnRawPath)
-    for router in (scoring.router, console.router, admin.router, health.router):
+    for router in (scoring.router, console, admin.router, health.router):
         app.include_router(router)
     document = gather_definitions(app.openapi())
-    app.openapi = lambda: with_bodies(document, app.state.engine.ruleset)  # type: ignore[method-assign]
+    app.openapi = lambda: with_bodies(document, attached_to(app).engine.ruleset)  # type: ignore[method-assign]
     return app
 
 
 async def _on_error(request: Request, error: Exception) -> Response:
     problem = _explain(error)
-    request.app.state.metrics.refused(problem.status)
+    backend_of(request).metrics.refused(problem.status)
     response = refuse(problem)
     if isinstance(error, HTTPException):
         response.headers.update(error.headers or {})

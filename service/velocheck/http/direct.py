@@ -15,8 +15,10 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from velocheck.access import Role
 from velocheck.answers import Answer, to_json
-from velocheck.errors import Problem, overloaded
-from velocheck.http.bodies import MAX_BODY_BYTES, as_problem, parse_object, refuse
+from velocheck.errors import Problem, as_problem, overloaded
+from velocheck.http.backend import attached_to
+from velocheck.http.bodies import refuse
+from velocheck.inputs import MAX_BODY_BYTES, parse_object
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -50,7 +52,7 @@ class _Exchange:
 class DirectProtocol(HttpToolsProtocol):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        state = cast("FastAPI", self.app).state
+        state = attached_to(cast("FastAPI", self.app))
         self._score, self._sheds = state.engine.score, state.engine.sheds
         self._check = state.gate.check
         self._metrics = state.metrics

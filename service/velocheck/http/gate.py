@@ -11,6 +11,7 @@ from fastapi.security.base import SecurityBase
 
 from velocheck.access import Access, Role, is_loopback
 from velocheck.errors import Problem
+from velocheck.http.backend import backend_of
 
 
 class Gate:
@@ -56,7 +57,7 @@ class _Needs(SecurityBase):
         self.model = HTTPBearer(description=description)
 
     async def __call__(self, request: Request) -> None:
-        request.app.state.gate.check(dict(request.scope["headers"]), self._role)
+        backend_of(request).gate.check(dict(request.scope["headers"]), self._role)
 
 
 API: Any = Depends(_Needs(Role.API, "One of VELOCHECK_API_KEYS or VELOCHECK_ADMIN_KEYS, if any key is set."))

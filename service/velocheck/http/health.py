@@ -5,6 +5,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from velocheck.errors import Problem
+from velocheck.http.backend import backend_of
 from velocheck.http.bodies import respond
 from velocheck.http.gate import ADMIN
 from velocheck.http.schemas import returns
@@ -29,7 +30,7 @@ async def check_liveness() -> Response:
 @router.get("/readyz", responses={200: _PROBE[200], 503: _PROBE[503]})
 async def check_readiness(request: Request) -> Response:
     """200 until shutdown begins. It stays 200 while Redis is down, since degraded answers are still answers."""
-    if request.app.state.stopping:
+    if backend_of(request).stopping():
         raise Problem(503, "the server is shutting down")
     return respond(Health("ok"))
 
@@ -37,4 +38,4 @@ async def check_readiness(request: Request) -> Response:
 @router.get("/metrics", dependencies=[ADMIN], responses={200: _TEXT, **returns(None)})
 async def get_metrics(request: Request) -> Response:
     """Prometheus metrics, summed over all workers."""
-    return Response(request.app.state.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(backend_of(request).metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -5,7 +5,7 @@ from typing import Any
 from velocheck.engine.feedback import STATUSES
 from velocheck.engine.parsing import MAX_STRING
 from velocheck.http.schemas import Json, reference
-from velocheck.http.scoring import MAX_BATCH_ITEMS
+from velocheck.inputs import MAX_BATCH_ITEMS
 from velocheck_rules import RuleSet, Schema
 
 _TYPES: dict[str, Json] = {

@@ -10,12 +10,12 @@ from fastapi import APIRouter, Request, Response
 
 from velocheck.answers import Answer, EventReceipt, FeedbackReceipt, to_json
 from velocheck.errors import Problem
-from velocheck.http.bodies import MAX_BODY_BYTES, parse, parse_object, read_bytes, read_object, respond, too_large
+from velocheck.http.backend import backend_of
+from velocheck.http.bodies import read_bytes, read_object, respond
 from velocheck.http.gate import API
 from velocheck.http.schemas import reference, returns, takes
+from velocheck.inputs import MAX_BATCH_BYTES, MAX_BATCH_ITEMS, MAX_BODY_BYTES, parse, parse_object, too_large
 
-MAX_BATCH_ITEMS = 1000
-MAX_BATCH_BYTES = 4 * 1024 * 1024
 MAX_OPEN_BATCHES = 32
 _TURN_S = 0.0005
 
@@ -33,13 +33,13 @@ _split_batch = msgspec.json.Decoder(_Batch).decode
 @router.post("/score", responses=returns(Answer, 400, 409, 413, 422), openapi_extra=takes("Transaction"))
 async def score(request: Request) -> Response:
     """Count a transaction and decide on it. Sending the same `id` again is safe: it gets the first answer."""
-    return respond(await request.app.state.engine.score(await read_object(request)))
+    return respond(await backend_of(request).engine.score(await read_object(request)))
 
 
 @router.post("/score/batch", responses=returns(reference("BatchResults"), 400, 413, 422), openapi_extra=takes("Batch"))
 async def score_batch(request: Request) -> Response:
     """Score transactions in order. A bad one gets a problem object in its place, and spoils no other."""
-    state = request.app.state
+    state = backend_of(request)
     if state.open_batches >= MAX_OPEN_BATCHES:
         state.metrics.shed()
         raise Problem(503, f"this worker already has {MAX_OPEN_BATCHES} batches in progress")
@@ -86,10 +86,10 @@ async def _in_turns(items: Sequence[T]) -> AsyncIterator[T]:
 )
 async def record_event(request: Request, type: str) -> Response:
     """Record an event of a type declared under `events:`, once for each `id`."""
-    return respond(await request.app.state.engine.record(type, await read_object(request)))
+    return respond(await backend_of(request).engine.record(type, await read_object(request)))
 
 
 @router.post("/feedback", responses=returns(FeedbackReceipt, 400, 404, 409, 413, 422), openapi_extra=takes("Feedback"))
 async def send_feedback(request: Request) -> Response:
     """Report what became of a transaction. Safe to repeat; the last report of each fact wins."""
-    return respond(await request.app.state.engine.feedback(await read_object(request)))
+    return respond(await backend_of(request).engine.feedback(await read_object(request)))

@@ -14,7 +14,7 @@ from confluent_kafka import TIMESTAMP_NOT_AVAILABLE, Message
 from velocheck.answers import Answer, EventReceipt, FeedbackReceipt
 from velocheck.engine import Engine, Feedback, Record, Score
 from velocheck.errors import Problem
-from velocheck.http.bodies import MAX_BODY_BYTES, parse_object, too_large
+from velocheck.inputs import MAX_BODY_BYTES, parse_object, too_large
 from velocheck.kafka.settings import Settings
 from velocheck.kafka.sink import Sink
 from velocheck.kafka.source import Source

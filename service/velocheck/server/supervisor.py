@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
+from velocheck import console
 from velocheck.http.app import build_app
 from velocheck.metrics import Board, Report
 from velocheck.server.listeners import address, check_free, listen, tls_context
@@ -48,7 +49,7 @@ def serve(settings: Settings) -> None:
         except EmbeddedError as error:
             raise StartupError(str(error)) from None
         board = stack.enter_context(contextlib.closing(Board(settings.workers + 1)))
-        _Supervisor(Shared(settings, url, build_app(), watcher, board, tls), listeners).run()
+        _Supervisor(Shared(settings, url, build_app(console.router), watcher, board, tls), listeners).run()
 
 
 def _allow_many_connections() -> None:

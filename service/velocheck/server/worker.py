@@ -19,6 +19,7 @@ from starlette.types import Message
 
 from velocheck.access import is_loopback
 from velocheck.engine import open_engine
+from velocheck.http.backend import Backend
 from velocheck.http.direct import DirectProtocol
 from velocheck.http.gate import Gate
 from velocheck.metrics import Board, Metrics
@@ -108,10 +109,10 @@ class Worker:
 
     def _stop(self) -> None:
         asyncio.get_running_loop().remove_reader(self._supervisor.fileno())
-        self._shared.app.state.stopping = self._http.should_exit = True
+        self._http.should_exit = True
 
     async def _serve(self) -> None:
-        settings, watcher, state = self._shared.settings, self._shared.watcher, self._shared.app.state
+        settings, watcher = self._shared.settings, self._shared.watcher
         loop = asyncio.get_running_loop()
         loop.add_reader(self._supervisor.fileno(), self._stop)
         loop.add_signal_handler(signal.SIGTERM, self._stop)
@@ -128,8 +129,13 @@ class Worker:
                     required=self._first,
                 )
             )
-            state.engine, state.metrics, state.watcher = engine, self._metrics, watcher
-            state.gate = Gate(settings.access, any_host=settings.no_auth or not is_loopback(settings.host))
+            Backend(
+                engine=engine,
+                gate=Gate(settings.access, any_host=settings.no_auth or not is_loopback(settings.host)),
+                metrics=self._metrics,
+                reload_error=lambda: watcher.error,
+                stopping=lambda: self._http.should_exit,
+            ).attach(self._shared.app)
             for job in (watcher.follow(engine.activate), self._metrics.run(engine), self._recorder.run(engine)):
                 await stack.enter_async_context(_running(job))
             if settings.grpc_port:
