@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from velocheck_loadtest.simulator import Item, Simulator
+from velocheck.simulator import Item, Simulator
 
 
 def payments(simulator: Simulator, start_ms: int) -> Iterator[Item]:

@@ -5,14 +5,14 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from velocheck_rules.data import DataFiles
-from velocheck_rules.declarations import Declarations
+from velocheck_rules.checking.declarations import Declarations
+from velocheck_rules.checking.features import define_features
+from velocheck_rules.checking.rules import read_rules
+from velocheck_rules.checking.scope import Scope
+from velocheck_rules.data.files import DataFiles
 from velocheck_rules.diagnostics import Diagnostic, RuleError
-from velocheck_rules.documents import MAX_FILE_BYTES, Document, Report, decode, normalise, parse
-from velocheck_rules.features import define_features
-from velocheck_rules.rules import read_rules
 from velocheck_rules.ruleset import RuleSet
-from velocheck_rules.scope import Scope
+from velocheck_rules.syntax.documents import MAX_FILE_BYTES, Document, Report, decode, normalise, parse
 
 _TOO_LARGE = "a rule file is at most 1 MiB; move long lists to files of their own with {file: PATH}"
 

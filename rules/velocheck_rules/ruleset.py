@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from velocheck_rules.conditions import Condition, condition
-from velocheck_rules.evaluator import evaluator
-from velocheck_rules.extractors import Extractor, extractor, node_of, pinned_lookups
+from velocheck_rules.checking.rules import CheckedRule
+from velocheck_rules.checking.scope import Scope
+from velocheck_rules.compile.conditions import Condition, condition
+from velocheck_rules.compile.evaluator import evaluator
+from velocheck_rules.compile.extractors import Extractor, extractor, node_of, pinned_lookups
 from velocheck_rules.language.tree import Node
 from velocheck_rules.parts import Expr, Membership, Verdict
-from velocheck_rules.rules import CheckedRule
-from velocheck_rules.scope import Scope
 from velocheck_rules.values import Facts, Pins, Row, Schema, Type, Value
 
 _NO_FACTS = Facts()

@@ -7,7 +7,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from support.rulesets import NEVER, features, ruleset, verdict
-from velocheck_rules import RuleError, Settings, load, packaged_rules, rule_files, spec, tabular
+from velocheck_rules import RuleError, Settings, load, packaged_rules, rule_files
+from velocheck_rules.data import files
+from velocheck_rules.syntax import spec
 
 JOINS = """\
 tables: {fx: {file: data/fx.csv, key: currency, columns: {usd: number, name: string}}}
@@ -122,8 +124,8 @@ def test_the_id_follows_every_file_but_not_the_folder(folder, tmp_path):
 
 def test_a_reload_parses_a_table_again_only_if_it_has_changed(folder, monkeypatch):
     serving = load(folder)
-    parsed, read_table = [], tabular.read_table
-    monkeypatch.setattr(tabular, "read_table", lambda *args: parsed.append(args) or read_table(*args))
+    parsed, read_table = [], files.read_table
+    monkeypatch.setattr(files, "read_table", lambda *args: parsed.append(args) or read_table(*args))
     (folder / "r.yaml").write_text(JOINS.replace("score: 1", "score: 2"), encoding="utf-8")
     assert features(load(folder), currency="EUR")["usd"] == 20 and not parsed
     (folder / "data/fx.csv").write_text("currency,usd,name\nEUR,3,euro\n")
@@ -185,7 +187,7 @@ def test_whole_numbers_cannot_grow_without_bound():
 
 
 def test_the_shipped_schema_is_current():
-    remedy = "python -c 'from velocheck_rules import spec; spec.SCHEMA_FILE.write_text(spec.json_schema())'"
+    remedy = "python -c 'from velocheck_rules.syntax import spec; spec.SCHEMA_FILE.write_text(spec.json_schema())'"
     assert json.loads(spec.SCHEMA_FILE.read_text()) == json.loads(spec.json_schema()), remedy
 
 

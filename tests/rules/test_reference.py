@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from support.rulesets import features, ruleset
-from velocheck_rules import spec
 from velocheck_rules.language.functions import FUNCTIONS, VARIADIC
-from velocheck_rules.validation import keys_of
+from velocheck_rules.syntax import spec
+from velocheck_rules.syntax.validation import keys_of
 
 PAGE = (Path(__file__).parents[2] / "docs" / "rules.md").read_text(encoding="utf-8")
 EXAMPLES = re.findall(r"```yaml\n(.*?)```", PAGE, re.S)

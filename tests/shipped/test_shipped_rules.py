@@ -10,7 +10,7 @@ import pytest
 
 from velocheck.engine import histories, open_engine
 from velocheck.ruletests import find_tests, read_tests, run_cases
-from velocheck_loadtest.simulator import ATTACKS, Simulator
+from velocheck.simulator import ATTACKS, Simulator
 from velocheck_loadtest.simulator.evaluate import evaluate
 from velocheck_loadtest.simulator.options import START_MS, history
 from velocheck_rules import load, packaged_rules

@@ -9,7 +9,7 @@ from itertools import islice
 
 import pytest
 
-from velocheck_loadtest.simulator import ATTACKS, Simulator, traffic
+from velocheck.simulator import ATTACKS, Simulator, traffic
 from velocheck_loadtest.simulator.options import START_MS, history
 
 

@@ -7,7 +7,7 @@ from decimal import Decimal
 import openpyxl
 import pytest
 
-from velocheck_rules.tabular import FileError, read_list, read_table
+from velocheck_tabular import FileError, read_list, read_table
 
 CLEAN = "bin,bank_name,rate\n0742,Café,1.25\n9,b,2\n"
 TABLE = {"0742": ("Café", Decimal("1.25")), "9": ("b", 2)}

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from velocheck_rules.tabular import BadRow, Column, FileError, Spelling, open_sheet
+from velocheck_tabular import BadRow, Column, FileError, Spelling, open_sheet
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from ruamel.yaml import YAML
 
-from velocheck_loadtest.simulator import Simulator
+from velocheck.simulator import Simulator
 from velocheck_loadtest.traffic import untimed
 
 REFERENCE = Path(__file__).with_name("reference.yaml")

@@ -1,6 +1,5 @@
-"""Seeded payment traffic: ordinary shoppers with labelled attacks among them."""
+"""The simulator's two commands: one writes its traffic as CSV, and `evaluate` measures a rule set on it."""
 
-from velocheck_loadtest.simulator.attacks import ATTACKS
-from velocheck_loadtest.simulator.traffic import Item, Simulator
+from velocheck.simulator import ATTACKS, Item, Simulator
 
 __all__ = ["ATTACKS", "Item", "Simulator"]

@@ -7,8 +7,8 @@ from typing import Any
 
 import typer
 
+from velocheck.simulator.traffic import Item
 from velocheck_loadtest.simulator.options import AttackShare, Days, PerDay, RequiredOnly, Seed, history
-from velocheck_loadtest.simulator.traffic import Item
 
 _REQUIRED = ("id", "timestamp", "card_id", "merchant_id", "amount")
 _OPTIONAL = ("currency", "ip", "device_id", "country", "card_country", "lat", "lon", "bin", "payee_id")

@@ -14,10 +14,10 @@ from velocheck.answers import Answer
 from velocheck.cli.options import Rules, fail, find_rules, load_rules
 from velocheck.engine import Feedback, Record, Score, open_engine
 from velocheck.errors import Problem
-from velocheck_loadtest.simulator.attacks import ATTACKS
+from velocheck.simulator.attacks import ATTACKS
+from velocheck.simulator.traffic import Item
+from velocheck.simulator.world import DAY
 from velocheck_loadtest.simulator.options import AttackShare, Days, PerDay, RequiredOnly, Seed, history
-from velocheck_loadtest.simulator.traffic import Item
-from velocheck_loadtest.simulator.world import DAY
 from velocheck_rules import RuleSet
 from velocheck_state.embedded import EmbeddedRedis
 

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from velocheck_loadtest.simulator.traffic import Item, Simulator
-from velocheck_loadtest.simulator.world import DAY
+from velocheck.simulator.traffic import Item, Simulator
+from velocheck.simulator.world import DAY
 
 START_MS = int(datetime(2025, 1, 1, tzinfo=UTC).timestamp()) * 1000
 

@@ -31,7 +31,7 @@ class Names(Protocol):
     def value(self, name: str) -> Node: ...
     def columns(self, table: str) -> dict[str, Type]: ...
     def membership(self, name: str, entry: Node) -> Node: ...
-    def doubt(self, test: Node) -> str | None: ...
+    def why_impossible(self, test: Node) -> str | None: ...
 
 
 Complain = Callable[[int, str], None]
@@ -171,8 +171,8 @@ class _Checker:
                 test = Node("is null", "bool", (left,))
             else:
                 return self._fail(after, "'is' only tests for null; compare values with '=='")
-            if not self.failed and (doubt := self._names.doubt(test)):
-                self._warning(self.parsed.offset(after), doubt)
+            if not self.failed and (why := self._names.why_impossible(test)):
+                self._warning(self.parsed.offset(after), why)
             tests.append(Node("not", "bool", (test,)) if isinstance(op, ast.NotIn | ast.IsNot) else test)
         return tests[0] if len(tests) == 1 else Node("and", "bool", tuple(tests))
 

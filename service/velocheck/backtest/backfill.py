@@ -8,7 +8,7 @@ from velocheck.backtest.recording import Body, Recording, Row
 from velocheck.engine import Engine
 from velocheck.errors import Problem
 from velocheck_rules import format_time
-from velocheck_rules.tabular import FileError
+from velocheck_tabular import FileError
 
 _CHUNK_ROWS = 200  # Small, since live requests share this Redis.
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from velocheck_rules import Type
-from velocheck_rules.tabular import Column, FileError, Sheet, quoted, units
-from velocheck_rules.tabular.headers import bare
+from velocheck_tabular import Column, FileError, Sheet, quoted, units
+from velocheck_tabular.headers import bare
 
 FACTS: dict[str, Type] = {"fraud": "bool", "status": "string", "status_reason": "string"}
 

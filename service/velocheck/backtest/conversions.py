@@ -8,7 +8,7 @@ from velocheck.engine.feedback import STATUSES
 from velocheck.engine.parsing import Parser
 from velocheck.errors import Problem, bad_field
 from velocheck_rules import Schema
-from velocheck_rules.tabular import BadRow, quoted
+from velocheck_tabular import BadRow, quoted
 
 Read = tuple[int, list[Any]] | BadRow
 """A row's line and values."""

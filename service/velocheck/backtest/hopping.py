@@ -18,7 +18,7 @@ from velocheck.engine import Engine
 from velocheck.errors import Problem
 from velocheck.times import Millis
 from velocheck_rules import Aggregate, Expr, Facts, Pins, Row, RuleSet, Sliding, Value, Verdict
-from velocheck_rules.extractors import node_of
+from velocheck_rules.compile.extractors import node_of
 
 _CLOCK = "timestamp"
 """The expression by which the engine asks where in a history an event belongs."""

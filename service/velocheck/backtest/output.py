@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from velocheck.answers import Answer, to_json
 from velocheck_rules import Schema
-from velocheck_rules.tabular import FileError
+from velocheck_tabular import FileError
 
 Write = Callable[[list[list[Any]]], None]
 Columns = dict[str, str]

@@ -12,7 +12,7 @@ from velocheck.backtest.progress import Progress
 from velocheck.backtest.spool import Spool
 from velocheck.times import Millis
 from velocheck_rules import RuleSet, Schema
-from velocheck_rules.tabular import BadRow, FileError, Sheet, Spelling, open_sheet, quoted
+from velocheck_tabular import BadRow, FileError, Sheet, Spelling, open_sheet, quoted
 
 Row = tuple[int, int, int, list[Any]]
 """Time, row number, line, and values in the order of `Recording.fields`."""

@@ -19,6 +19,8 @@ COMMANDS = (
     "export",
     "explain",
 )
+# The load test is built on this package, so it is a plug-in: the service knows only the name of its module.
+_PLUGINS = {"loadtest": "velocheck_loadtest.command"}
 
 
 def _print_version(asked: bool) -> None:
@@ -45,7 +47,7 @@ def build_app() -> typer.Typer:
     )
     app.callback()(_root)
     for name in COMMANDS:
-        app.command(name)(import_module(f"velocheck.cli.{name}").command)
+        app.command(name)(import_module(_PLUGINS.get(name, f"velocheck.cli.{name}")).command)
     return app
 
 

@@ -100,7 +100,7 @@ def _reach_ms(aggregate: "Aggregate") -> int:
 
 def _memory(ruleset: "RuleSet", rate: float) -> Iterator[str]:
     from velocheck.engine import histories
-    from velocheck_rules.declarations import TRANSACTION_FIELDS
+    from velocheck_rules.checking.declarations import TRANSACTION_FIELDS
 
     found = histories(ruleset)
     sharing: dict[frozenset[str], list[Aggregate]] = {}

@@ -19,7 +19,7 @@ def command(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to
       velocheck init && velocheck check && velocheck test
     """
     from velocheck_rules import packaged_rules, rule_files
-    from velocheck_rules.spec import SCHEMA_FILE
+    from velocheck_rules.syntax.spec import SCHEMA_FILE
 
     originals = [*sorted(packaged_rules().iterdir()), SCHEMA_FILE]
     try:

@@ -60,7 +60,7 @@ def describe_input(
     from zoneinfo import ZoneInfo
 
     from velocheck.backtest.recording import Input
-    from velocheck_rules.tabular import Spelling
+    from velocheck_tabular import Spelling
 
     try:
         zone = ZoneInfo(timezone) if timezone else None
@@ -103,9 +103,9 @@ def plain_errors() -> Iterator[None]:
     """Turns what can go wrong with a file or with Redis into a message. SIGTERM and SIGHUP act as Ctrl-C."""
     from velocheck.backtest.columns import UnknownField
     from velocheck.errors import Problem
-    from velocheck_rules.tabular import FileError
     from velocheck_state.embedded import EmbeddedError
     from velocheck_state.link import Unavailable, Unsuitable
+    from velocheck_tabular import FileError
 
     try:
         with as_interrupts():

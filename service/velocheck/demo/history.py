@@ -6,8 +6,8 @@ from itertools import groupby
 from velocheck.answers import Answer
 from velocheck.engine import Feedback, Score, open_engine
 from velocheck.errors import Problem
+from velocheck.simulator import Item
 from velocheck.stats import STEP_SECONDS, Recorder
-from velocheck_loadtest.simulator import Item
 from velocheck_rules import RuleSet, parse_duration
 
 _STEP = STEP_SECONDS["10m"]

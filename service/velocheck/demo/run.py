@@ -16,7 +16,7 @@ from velocheck.demo.history import score_history
 from velocheck.demo.traffic import send_traffic
 from velocheck.server.settings import Settings, StartupError
 from velocheck.server.supervisor import serve
-from velocheck_loadtest.simulator import Item, Simulator
+from velocheck.simulator import Item, Simulator
 from velocheck_rules import load, packaged_rules, parse_duration
 from velocheck_state.embedded import EmbeddedRedis
 

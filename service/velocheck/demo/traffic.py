@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 import httpx
 
-from velocheck_loadtest.simulator import Item
+from velocheck.simulator import Item
 
 _ROUTES = {"transaction": "/v1/score", "feedback": "/v1/feedback"}
 _PAUSE_SECONDS = 0.1

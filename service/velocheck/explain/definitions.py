@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from velocheck_rules.documents import Document, Report, parse
+from velocheck_rules.syntax.documents import Document, Report, parse
 
 _TOKEN = re.compile(
     r"""  "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*'          # text

@@ -10,9 +10,9 @@ from velocheck.ruletests.steps import Steps
 from velocheck.ruletests.values import is_known, read_time
 from velocheck_rules import RuleError, RuleSet
 from velocheck_rules.diagnostics import quoted
-from velocheck_rules.documents import Document, Item, Report, normalise, parse
 from velocheck_rules.loader import read_source
-from velocheck_rules.validation import read
+from velocheck_rules.syntax.documents import Document, Item, Report, normalise, parse
+from velocheck_rules.syntax.validation import read
 
 _DEFAULT_START_MS = int(datetime(2025, 1, 6, 12, tzinfo=UTC).timestamp()) * 1000
 

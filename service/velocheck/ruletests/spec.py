@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from velocheck_rules.spec import Action, Duration, Names, Spec, Text
+from velocheck_rules.syntax.spec import Action, Duration, Names, Spec, Text
 
 MAX_REQUESTS = 100_000
 

@@ -9,9 +9,9 @@ from velocheck.ruletests.spec import MAX_REQUESTS, ExpectSpec, FeedbackSpec, Ste
 from velocheck.ruletests.values import is_known, read_expected, read_fields, types_of
 from velocheck_rules import RuleSet, format_duration, format_time
 from velocheck_rules.diagnostics import quoted, suggest
-from velocheck_rules.documents import Item, Report
+from velocheck_rules.syntax.documents import Item, Report
+from velocheck_rules.syntax.validation import read
 from velocheck_rules.times import DAY_MS
-from velocheck_rules.validation import read
 
 _MAX_YEARS = 100
 

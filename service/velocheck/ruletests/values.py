@@ -10,8 +10,8 @@ from velocheck.answers import Shown
 from velocheck.ruletests.cases import About
 from velocheck_rules import Schema, Type, format_time
 from velocheck_rules.diagnostics import quoted, suggest
-from velocheck_rules.documents import Item, Report
-from velocheck_rules.validation import conforms
+from velocheck_rules.syntax.documents import Item, Report
+from velocheck_rules.syntax.validation import conforms
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NUMBER = re.compile(r"[+-]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})")

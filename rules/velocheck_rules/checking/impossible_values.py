@@ -22,7 +22,7 @@ _FUNCTION_RANGES = {
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
-def doubt(test: Node, aggregate: Callable[[str], Aggregate | None], of_transaction: bool) -> str | None:
+def why_impossible(test: Node, aggregate: Callable[[str], Aggregate | None], of_transaction: bool) -> str | None:
     """Why the test cannot mean what it says, if that is so."""
     if test.op not in (*COMPARISONS, "among"):
         return None

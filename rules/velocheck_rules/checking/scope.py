@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from velocheck_rules.declarations import FACTS, Declarations
+from velocheck_rules.checking.declarations import FACTS, Declarations
+from velocheck_rules.checking.impossible_values import why_impossible
+from velocheck_rules.data.models import Model
 from velocheck_rules.diagnostics import quoted, suggest
-from velocheck_rules.documents import Item, Report
-from velocheck_rules.doubts import doubt
 from velocheck_rules.language.checker import NOUNS, Refused, check
 from velocheck_rules.language.printer import canonical
 from velocheck_rules.language.tree import MAX_DEPTH, Node
-from velocheck_rules.models import Model
 from velocheck_rules.parts import Aggregate, Expr
+from velocheck_rules.syntax.documents import Item, Report
 from velocheck_rules.values import Type
 
 MAX_INLINED = 10_000
@@ -179,12 +179,12 @@ class Scope:
         self.expr(entry)
         return Node("managed", "bool", (entry,), name)
 
-    def doubt(self, test: Node) -> str | None:
+    def why_impossible(self, test: Node) -> str | None:
         subject = test.args[0] if test.args else test
         if test.op == "is null" and subject.op == "field" and self.source is None:
             required = subject.name in self.declared.always_present
             return f"'{subject.name}' is never null: every transaction has it" if required else None
-        return doubt(test, lambda name: self.features[name].aggregate, self.source is None)
+        return why_impossible(test, lambda name: self.features[name].aggregate, self.source is None)
 
     @property
     def _fields(self) -> dict[str, Type]:

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
-from velocheck_rules.aggregates import PROBING, read_aggregate
-from velocheck_rules.documents import Item
+from velocheck_rules.checking.aggregates import PROBING, read_aggregate
+from velocheck_rules.checking.scope import Feature, Reads, Scope
 from velocheck_rules.language.checker import NOUNS
 from velocheck_rules.language.parser import names_in
-from velocheck_rules.scope import Feature, Reads, Scope
-from velocheck_rules.spec import ModelSpec, Text
-from velocheck_rules.validation import conforms, read
+from velocheck_rules.syntax.documents import Item
+from velocheck_rules.syntax.spec import ModelSpec, Text
+from velocheck_rules.syntax.validation import conforms, read
 
 
 def define_features(scope: Scope) -> None:

@@ -6,8 +6,8 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 
-from velocheck_rules.tabular.errors import BadCell, BadColumn
-from velocheck_rules.tabular.spelling import Spelling, Survey, means_missing
+from velocheck_tabular.errors import BadCell, BadColumn
+from velocheck_tabular.spelling import Spelling, Survey, means_missing
 
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)

@@ -3,15 +3,15 @@
 import re
 from dataclasses import dataclass
 
+from velocheck_rules.checking.scope import Scope
 from velocheck_rules.diagnostics import quoted, suggest
-from velocheck_rules.documents import Item
 from velocheck_rules.language.checker import Refused
 from velocheck_rules.language.parser import names_in
 from velocheck_rules.language.tree import Node
 from velocheck_rules.parts import AddTo, Rule
-from velocheck_rules.scope import Scope
-from velocheck_rules.spec import AddToSpec, RuleSpec
-from velocheck_rules.validation import read, split_by_comma
+from velocheck_rules.syntax.documents import Item
+from velocheck_rules.syntax.spec import AddToSpec, RuleSpec
+from velocheck_rules.syntax.validation import read, split_by_comma
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{\s*([A-Za-z_][A-Za-z0-9_]*)\s*\}|\{[^{}]*\}|[{}]")
 

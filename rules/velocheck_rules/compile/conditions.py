@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from decimal import Decimal
 
+from velocheck_rules.checking.scope import MAX_INLINED, Scope
 from velocheck_rules.diagnostics import RuleError
-from velocheck_rules.documents import Document, Item, Report
 from velocheck_rules.language.codegen import Generator, variable
 from velocheck_rules.language.tree import Kind
-from velocheck_rules.scope import MAX_INLINED, Scope
+from velocheck_rules.syntax.documents import Document, Item, Report
 from velocheck_rules.values import Value
 
 Condition = Callable[[Mapping[str, Value]], bool | None]

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
-from velocheck_rules import tabular
-from velocheck_rules.documents import Item, Report
-from velocheck_rules.models import Model, ModelError
+from velocheck_rules.data.models import Model, ModelError
+from velocheck_rules.syntax.documents import Item, Report
 from velocheck_rules.values import Type, Value
+from velocheck_tabular import FileError, read_list, read_table
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ class DataFiles:
         """Each column's cells by key."""
 
         def by_column(path: Path) -> dict[str, dict[str, Value]]:
-            rows = tabular.read_table(path, key, columns)
+            rows = read_table(path, key, columns)
             return {
                 name: dict(zip(rows, map(itemgetter(i), rows.values()), strict=True)) for i, name in enumerate(columns)
             }
@@ -51,7 +51,7 @@ class DataFiles:
         return self._read(item, ("table", key, *columns.items()), by_column)
 
     def entries(self, item: Item) -> dict[str, Value] | None:
-        return self._read(item, "list", lambda path: dict.fromkeys(iter(tabular.read_list(path))))
+        return self._read(item, "list", lambda path: dict.fromkeys(iter(read_list(path))))
 
     def model(self, item: Item, inputs: int) -> Model | None:
         return self._read(item, ("model", inputs), lambda path: Model(path.read_bytes(), inputs))
@@ -77,7 +77,7 @@ class DataFiles:
                 _in_use[identity] = content
         except OSError as error:
             self._report.error(item, f"cannot read {path}: {error.strerror}")
-        except (tabular.FileError, ModelError) as error:
+        except (FileError, ModelError) as error:
             self._report.error(item, str(error))
         else:
             self._held.append(content)

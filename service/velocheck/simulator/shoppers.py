@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from velocheck_loadtest.simulator.world import DAY, HOUR, MINUTE, SECOND, PasswordChange, Payment, Script, Step, World
+from velocheck.simulator.world import DAY, HOUR, MINUTE, SECOND, PasswordChange, Payment, Script, Step, World
 
 
 def everyday(world: World, now: int) -> Payment:

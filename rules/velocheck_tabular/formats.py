@@ -11,10 +11,10 @@ from typing import Any
 
 import msgspec
 
-from velocheck_rules.tabular.errors import BadRow, FileError
-from velocheck_rules.tabular.headers import SEARCHED_ROWS, find_header
-from velocheck_rules.tabular.source import Source
-from velocheck_rules.tabular.workbooks import open_workbook
+from velocheck_tabular.errors import BadRow, FileError
+from velocheck_tabular.headers import SEARCHED_ROWS, find_header
+from velocheck_tabular.source import Source
+from velocheck_tabular.workbooks import open_workbook
 
 RawRow = tuple[int, Sequence[object]]
 MAX_JSON_ARRAY_BYTES = 64 << 20

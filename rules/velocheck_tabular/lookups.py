@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 
-from velocheck_rules.tabular.errors import BadCell, BadRow, FileError, quoted
-from velocheck_rules.tabular.formats import Parquet
-from velocheck_rules.tabular.sheet import Column, open_sheet
-from velocheck_rules.tabular.source import Source
-from velocheck_rules.tabular.spelling import Spelling, says_total
-from velocheck_rules.tabular.words import TextReader
-from velocheck_rules.tabular.workbooks import open_workbook
-from velocheck_rules.values import Type, Value
+from velocheck_tabular.errors import BadCell, BadRow, FileError, quoted
+from velocheck_tabular.formats import Parquet
+from velocheck_tabular.sheet import Column, open_sheet
+from velocheck_tabular.source import Source
+from velocheck_tabular.spelling import Spelling, says_total
+from velocheck_tabular.values import Type, Value
+from velocheck_tabular.words import TextReader
+from velocheck_tabular.workbooks import open_workbook
 
 
 def read_table(path: Path, key: str, columns: Mapping[str, Type]) -> dict[str, tuple[Value, ...]]:

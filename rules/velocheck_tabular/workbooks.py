@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager
 from typing import Any
 from zipfile import BadZipFile
 
-from velocheck_rules.tabular.errors import FileError
-from velocheck_rules.tabular.source import Source
+from velocheck_tabular.errors import FileError
+from velocheck_tabular.source import Source
 
 
 @contextmanager

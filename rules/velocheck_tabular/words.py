@@ -5,8 +5,8 @@ import unicodedata
 from datetime import date, datetime, time
 from decimal import Decimal
 
-from velocheck_rules.tabular.errors import BadCell, BadColumn
-from velocheck_rules.tabular.spelling import MISSING, Survey, means_missing
+from velocheck_tabular.errors import BadCell, BadColumn
+from velocheck_tabular.spelling import MISSING, Survey, means_missing
 
 MAX_LENGTH = 1024
 _ROUNDED = re.compile(r"-?[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]{1,3}").fullmatch

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import get_args
 
+from velocheck_rules.checking.scope import Scope
 from velocheck_rules.diagnostics import one_of, quoted, suggest
-from velocheck_rules.documents import Item
 from velocheck_rules.language.checker import NOUNS, unknown_zone
 from velocheck_rules.parts import Aggregate, Every, Expr, Last, Session, Since, Sliding, Tumbling, Window
-from velocheck_rules.scope import Scope
-from velocheck_rules.spec import AggregateSpec, Sketch, WindowSpec
+from velocheck_rules.syntax.documents import Item
+from velocheck_rules.syntax.spec import AggregateSpec, Sketch, WindowSpec
+from velocheck_rules.syntax.validation import read, split_by_comma
 from velocheck_rules.times import DAY_MS, format_duration, parse_duration
-from velocheck_rules.validation import read, split_by_comma
 from velocheck_rules.values import Type
 
 PROBING = ("approx_frequency", "approx_seen")

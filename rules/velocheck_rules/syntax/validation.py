@@ -8,8 +8,8 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from velocheck_rules.diagnostics import nearest, one_of, quoted, suggest
-from velocheck_rules.documents import Item, Report
-from velocheck_rules.spec import AddToSpec, Spec, WindowSpec
+from velocheck_rules.syntax.documents import Item, Report
+from velocheck_rules.syntax.spec import AddToSpec, Spec, WindowSpec
 
 S = TypeVar("S", bound=Spec)
 _NESTED: dict[object, type[Spec]] = {"<mapping>": WindowSpec, "add_to": AddToSpec}

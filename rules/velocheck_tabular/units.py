@@ -2,7 +2,7 @@
 
 import re
 
-from velocheck_rules.tabular.numbers import CENT_SIGNS, currency_codes
+from velocheck_tabular.numbers import CENT_SIGNS, currency_codes
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+").findall
 _MINOR = re.compile(

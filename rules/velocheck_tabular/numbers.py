@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from decimal import Decimal
 from functools import cache
 
-from velocheck_rules.tabular.errors import BadCell, BadColumn, quoted
-from velocheck_rules.tabular.spelling import Spelling, Survey, means_missing
+from velocheck_tabular.errors import BadCell, BadColumn, quoted
+from velocheck_tabular.spelling import Spelling, Survey, means_missing
 
 LIMIT = 10**14
 CENT_SIGNS = "\N{CENT SIGN}\N{FULLWIDTH CENT SIGN}\N{MILL SIGN}"

@@ -7,7 +7,7 @@ vary, and some attacks stay below the shipped limits.
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from velocheck_loadtest.simulator.world import (
+from velocheck.simulator.world import (
     DAY,
     HOUR,
     MINUTE,

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import cast
 
-from velocheck_rules.data import DataFiles
+from velocheck_rules.data.files import DataFiles
 from velocheck_rules.diagnostics import quoted, suggest
-from velocheck_rules.documents import Item, Report
 from velocheck_rules.language.parser import RESERVED
 from velocheck_rules.parts import Settings
-from velocheck_rules.spec import FileSpec, ListSpec, SettingsSpec, TableSpec, Text, ThresholdsSpec, Version
-from velocheck_rules.validation import conforms, keys_of, read, split_by_comma, unknown_key
+from velocheck_rules.syntax.documents import Item, Report
+from velocheck_rules.syntax.spec import FileSpec, ListSpec, SettingsSpec, TableSpec, Text, ThresholdsSpec, Version
+from velocheck_rules.syntax.validation import conforms, keys_of, read, split_by_comma, unknown_key
 from velocheck_rules.values import Number, Type, Value
 
 MAX_FEATURES = 500

@@ -16,7 +16,7 @@ from velocheck_rules.language.numbers import tidy
 from velocheck_rules.times import DAY_MS, parse_duration
 from velocheck_rules.values import Number, Type
 
-SCHEMA_FILE = Path(__file__).with_name("rules.schema.json")
+SCHEMA_FILE = Path(__file__).parents[1] / "rules.schema.json"
 MAX_DURATION_MS = 400 * DAY_MS
 _RULE_ID = r"^\w[\w.:-]{0,99}$"
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, Literal, NamedTuple
 
-from velocheck_loadtest.simulator.attacks import ATTACKS
-from velocheck_loadtest.simulator.shoppers import LOOKALIKES, everyday
-from velocheck_loadtest.simulator.world import DAY, MINUTE, PasswordChange, Payment, Script, Step, World
+from velocheck.simulator.attacks import ATTACKS
+from velocheck.simulator.shoppers import LOOKALIKES, everyday
+from velocheck.simulator.world import DAY, MINUTE, PasswordChange, Payment, Script, Step, World
 from velocheck_rules import format_time
 
 PAYMENTS_PER_CARD_DAY = 1.0

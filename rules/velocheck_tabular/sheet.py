@@ -9,15 +9,15 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from velocheck_rules.tabular.errors import BadCell, BadColumn, BadRow, FileError, quoted
-from velocheck_rules.tabular.formats import Grid, open_grid
-from velocheck_rules.tabular.headers import matches
-from velocheck_rules.tabular.numbers import NumberReader
-from velocheck_rules.tabular.source import open_source
-from velocheck_rules.tabular.spelling import Spelling, Survey, says_total
-from velocheck_rules.tabular.times import TimeReader
-from velocheck_rules.tabular.words import TextReader, read_bool
-from velocheck_rules.values import Type, Value
+from velocheck_tabular.errors import BadCell, BadColumn, BadRow, FileError, quoted
+from velocheck_tabular.formats import Grid, open_grid
+from velocheck_tabular.headers import matches
+from velocheck_tabular.numbers import NumberReader
+from velocheck_tabular.source import open_source
+from velocheck_tabular.spelling import Spelling, Survey, says_total
+from velocheck_tabular.times import TimeReader
+from velocheck_tabular.values import Type, Value
+from velocheck_tabular.words import TextReader, read_bool
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _CACHED_CELLS = 1 << 14

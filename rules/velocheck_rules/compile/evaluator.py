@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 
+from velocheck_rules.checking.rules import CheckedRule
+from velocheck_rules.checking.scope import Feature, Scope
 from velocheck_rules.language import numbers
 from velocheck_rules.language.codegen import COUNT_DIGITS, Code, Generator, variable
 from velocheck_rules.language.tree import Node
 from velocheck_rules.parts import Verdict
-from velocheck_rules.rules import CheckedRule
-from velocheck_rules.scope import Feature, Scope
 from velocheck_rules.times import format_time
 from velocheck_rules.values import Value
 

@@ -14,8 +14,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, cast
 
-from velocheck_rules.tabular.errors import FileError
-from velocheck_rules.tabular.spelling import Spelling
+from velocheck_tabular.errors import FileError
+from velocheck_tabular.spelling import Spelling
 
 _BLOCK = 1 << 20
 _MARKS = (

@@ -1,0 +1,1 @@
+"""The meaning of a rule set: names are resolved, types are checked, and every error is gathered."""

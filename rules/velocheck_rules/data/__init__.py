@@ -1,0 +1,1 @@
+"""The tables, lists and models that a rule set names."""

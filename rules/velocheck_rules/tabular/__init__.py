@@ -1,8 +1,0 @@
-"""The one reader for transaction files, tables and lists, in the forms that people save them."""
-
-from velocheck_rules.tabular.errors import BadRow, FileError, quoted
-from velocheck_rules.tabular.lookups import read_list, read_table
-from velocheck_rules.tabular.sheet import Column, Sheet, open_sheet
-from velocheck_rules.tabular.spelling import Spelling
-
-__all__ = ["BadRow", "Column", "FileError", "Sheet", "Spelling", "open_sheet", "quoted", "read_list", "read_table"]

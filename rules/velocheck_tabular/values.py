@@ -1,0 +1,8 @@
+"""What a column can be read as."""
+
+from decimal import Decimal
+from typing import Literal
+
+Type = Literal["string", "number", "bool", "time"]
+Value = str | bool | int | Decimal | None
+"""A number is an int or a Decimal, never a float. A time is an int: epoch milliseconds."""
