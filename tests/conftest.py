@@ -1,11 +1,27 @@
-"""Real Redis servers. Tests keep apart by namespace on those that the session shares, and do them no harm."""
+"""What holds for every test, and real Redis servers.
+
+Tests keep apart by namespace on the servers that the session shares, and do them no harm.
+"""
 
 from contextlib import ExitStack
 from functools import cache
 
 import pytest
+from hypothesis import settings
 
 from support.redis_servers import FLAVOURS, RedisCluster, RedisServer
+
+# Every run tries the same examples. To look for new ones, give `--hypothesis-profile default`.
+settings.register_profile("seeded", derandomize=True, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def every_key_expires():
+    """Fails a test that leaves one of velocheck's keys without a TTL, on any server or cluster that is running."""
+    yield
+    for server in list(RedisServer.in_use):
+        server.check_expiry()
 
 
 @pytest.fixture(scope="session")

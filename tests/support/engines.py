@@ -2,7 +2,6 @@
 
 import itertools
 import uuid
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 from velocheck.engine import open_engine
@@ -35,13 +34,5 @@ async def keys_of(engine):
     return await engine.link.call("KEYS", engine.prefix + b"*")
 
 
-@asynccontextmanager
-async def running(ruleset, url, name=None, **options):
-    """Fails the test if it leaves a key without a TTL. Only a list with a permanent entry may have none."""
-    async with open_engine(ruleset, url, name or namespace(), **options) as engine:
-        yield engine
-        if not engine.link.sharded:
-            script = "local t = {} for _, k in ipairs(redis.call('KEYS', ARGV[1])) do"
-            script += " if redis.call('PTTL', k) == -1 then t[#t + 1] = k end end return t"
-            lasting = await engine.link.call("EVAL", script, 0, engine.prefix + b"*")
-            assert [key for key in lasting if b"{list:" not in key] == []
+def running(ruleset, url, name=None, **options):
+    return open_engine(ruleset, url, name or namespace(), **options)

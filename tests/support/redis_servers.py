@@ -6,12 +6,14 @@ import signal
 import socket
 import time
 from contextlib import ExitStack, suppress
+from typing import ClassVar
 
 import pytest
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from support import expiry
 from velocheck_state.embedded.binaries import binary_on_path, packaged_binary
 from velocheck_state.embedded.child import Child
 
@@ -56,24 +58,43 @@ async def eventually(attempt, *passing):
 
 
 class RedisServer:
-    """One server. `admin` is a blocking client on a socket of its own, which returns replies as they come."""
+    """One server. `admin` is a blocking client on a socket of its own, which returns replies as they come.
+
+    Its keys are checked for a TTL after every test, and when its `with` block ends.
+    """
+
+    in_use: ClassVar[set["RedisServer"]] = set()
 
     def __init__(self, folder, *options, flavour="valkey", config=""):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.port = folder, free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
-        (folder / "redis.conf").write_text(f"bind 127.0.0.1\nport {self.port}\n{config}")
+        user = f"user {expiry.USER} on nopass ~* +@all"
+        (folder / "redis.conf").write_text(f"bind 127.0.0.1\nport {self.port}\n{user}\n{config}")
         self._command = [binary_of(flavour), folder / "redis.conf", *map(str, options)]
         if "--sentinel" not in options:
             self._command += ["--save", ""]
         self._client = None
+        self._expiry_check = None if "--sentinel" in options else expiry.ExpiryCheck(self.port)
 
     def __enter__(self):
         self.start()
+        self.in_use.add(self)
         return self
 
-    def __exit__(self, *_):
-        self.kill()
+    def __exit__(self, error, *_):
+        self.in_use.discard(self)
+        try:
+            if error is None:
+                self.check_expiry()
+        finally:
+            self.kill()
+
+    def check_expiry(self):
+        """A server that the test left dead has no keys to show."""
+        if self._expiry_check and self._child.running:
+            self.thaw()
+            self._expiry_check()
 
     def start(self):
         self._child = Child(self._command, self.folder, self.folder / "redis.log")
@@ -112,8 +133,8 @@ class _Group:
             self._servers = servers.pop_all()
         return self
 
-    def __exit__(self, *_):
-        self._servers.close()
+    def __exit__(self, *error):
+        self._servers.__exit__(*error)
 
 
 class RedisCluster(_Group):
