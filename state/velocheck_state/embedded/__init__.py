@@ -1,6 +1,6 @@
 """A real Redis or Valkey server as a child process, for use without an outside one."""
 
-from velocheck_state.embedded.folder import EmbeddedError, running_url
+from velocheck_state.embedded.folder import DataLost, EmbeddedError, running_url
 from velocheck_state.embedded.server import EmbeddedRedis
 
-__all__ = ["EmbeddedError", "EmbeddedRedis", "running_url"]
+__all__ = ["DataLost", "EmbeddedError", "EmbeddedRedis", "running_url"]

@@ -9,7 +9,9 @@ from pathlib import Path
 
 # The shell becomes the program, and leaves a watcher in its process group. The watcher reads a pipe that only the
 # parent holds open, so it wakes however the parent ends, on any Unix. $0 is a folder to remove then, or empty.
+# Ignoring XFSZ makes a write past `ulimit -f` fail as one to a full disk does, where it would kill the program.
 _TIED = """
+trap '' XFSZ
 exec 3<&0 </dev/null
 (trap '' TERM; read -r _ <&3; kill -s TERM 0; kill -s CONT 0; [ -z "$0" ] || rm -rf -- "$0") &
 exec "$@" 3<&-
@@ -50,16 +52,22 @@ class Child:
     def wait(self) -> int:
         return self._process.wait()
 
+    def wait_for(self, seconds: float) -> int | None:
+        """Its exit status, or None if it is still running after this long."""
+        with suppress(subprocess.TimeoutExpired):
+            return self._process.wait(seconds)
+        return None
+
     def send_signal(self, number: int) -> None:
         self._process.send_signal(number)
 
-    def stop(self, patience_s: float) -> None:
-        """Ask it to end, and kill it if it has not within `patience_s`."""
+    def stop(self, patience_s: float) -> int:
+        """Ask it to end, and kill it if it has not within `patience_s`. Returns its exit status."""
         self.send_signal(signal.SIGTERM)
         self.send_signal(signal.SIGCONT)
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(patience_s)
+        self.wait_for(patience_s)
         self.kill()
+        return self.wait()
 
     def kill(self) -> None:
         """End it at once, with all that it started."""

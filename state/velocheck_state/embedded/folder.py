@@ -20,6 +20,10 @@ class EmbeddedError(Exception):
     """The embedded server cannot run. The message gives the cause and the remedy."""
 
 
+class DataLost(EmbeddedError):
+    """The embedded server has stopped, and its folder lacks some of what it had accepted."""
+
+
 def running_url(data: Path) -> str | None:
     """The URL of the embedded server that is running on this data folder, if one is."""
     try:

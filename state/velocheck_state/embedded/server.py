@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import socket
 import tempfile
 import threading
@@ -11,15 +12,20 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import quote
 
+from velocheck_state.embedded.append_only import AppendOnlyFiles
 from velocheck_state.embedded.binaries import server_binaries
 from velocheck_state.embedded.child import Child
-from velocheck_state.embedded.folder import EmbeddedError, claim
+from velocheck_state.embedded.folder import DataLost, EmbeddedError, claim
+from velocheck_state.embedded.health import ask_health, has_loaded, wait_until_written
 
 log = logging.getLogger("velocheck.embedded")
 
 _LONGEST_SOCKET_PATH = 100  # sun_path has 104 bytes on macOS and 108 on Linux.
 _STOP_PATIENCE_S = 60.0
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
+_CHECK_EVERY_S = 1.0
+_COMPLAIN_EVERY_S = 10.0
+_TORN_TAIL = b"short read while loading"
 
 _SETTINGS = {
     "port": "0",
@@ -48,6 +54,9 @@ class EmbeddedRedis:
 
     With a data folder it keeps an append-only file there. With None it keeps nothing, and so is not restarted:
     an empty server in its place would give wrong values.
+
+    Entering raises `EmbeddedError` if it cannot start. Leaving raises `DataLost` if it could not write all it had.
+    `write_failure` is the cause for as long as it cannot write, and `losses` counts the times that data went missing.
     """
 
     url: str
@@ -57,7 +66,11 @@ class EmbeddedRedis:
         self._scratch: Path | None = None
         self._inherit: list[int] = []
         self._stopping = threading.Event()
-        self._replacing = threading.Lock()
+        self._watching = threading.Lock()
+        self._complained_at: dict[str, float] = {}
+        self._lost_to: str | None = None
+        self.write_failure: str | None = None
+        self.losses = 0
 
     @property
     def pid(self) -> int:
@@ -73,8 +86,10 @@ class EmbeddedRedis:
                     f"Cannot keep data in {self._data or 'a temporary folder'}: {error.strerror}; "
                     "it must be a folder that can be written"
                 ) from None
-            cleanup.callback(self._stop)
-            if self._data is not None:
+            if self._data is None:
+                cleanup.callback(self._child.stop, _STOP_PATIENCE_S)
+            else:
+                cleanup.callback(self._stop_durably)
                 threading.Thread(target=self._supervise, args=[binary], name="embedded-redis", daemon=True).start()
             self._cleanup = cleanup.pop_all()
         return self
@@ -94,18 +109,21 @@ class EmbeddedRedis:
         self._socket = socket_folder / "redis.sock"
         self._folder = self._data or socket_folder
         self._log = self._folder / "redis.log"
+        self._files = AppendOnlyFiles(self._folder)
         self.url = f"unix://{quote(os.fsencode(self._socket))}"
         if self._data is not None:
             self._inherit = [cleanup.enter_context(claim(self._data, self.url))]
 
     def _start(self) -> Path:
         """Try each program in turn: Redis and Valkey cannot read all of each other's files."""
+        self._check_files()
         complaints = []
         for binary in server_binaries():
             self._log.write_bytes(b"")
             self._child = self._spawn(binary)
             try:
-                if self._wait_until_ready():
+                if self._wait_until_loaded():
+                    self._note_loaded(log_offset=0)
                     return binary
             except BaseException:
                 self._child.kill()
@@ -115,6 +133,8 @@ class EmbeddedRedis:
             complaints.append("\n  ".join([f"{binary} said:", *last_words]))
         if not complaints:
             raise EmbeddedError("No Redis server was found; install Valkey or Redis 7 or later, or use --redis URL")
+        if self._files.exist():
+            complaints.append(f"If its data is damaged, {self._files.remedy}.")
         raise EmbeddedError("\n".join([f"The embedded Redis could not start in {self._folder}.", *complaints]))
 
     def _spawn(self, binary: Path) -> Child:
@@ -122,11 +142,11 @@ class EmbeddedRedis:
         options = [part for name, value in settings.items() for part in (f"--{name}", value)]
         return Child([binary, *options], self._folder, self._log, scratch=self._scratch, inherit=self._inherit)
 
-    def _wait_until_ready(self) -> bool:
-        """Loading takes as long as the data needs, so only the server's death ends the wait."""
+    def _wait_until_loaded(self) -> bool:
+        """Loading takes as long as the data needs, so only the server's death or a stop ends the wait."""
         announce_at: float | None = time.monotonic() + 2
-        while self._child.running:
-            if _answers_ping(self._socket):
+        while self._child.running and not self._stopping.is_set():
+            if has_loaded(self._socket):
                 return True
             if announce_at is not None and time.monotonic() > announce_at:
                 log.info("Waiting for the embedded Redis to load the data in %s", self._folder)
@@ -134,28 +154,108 @@ class EmbeddedRedis:
             time.sleep(0.01)
         return False
 
+    def _check_files(self) -> None:
+        """Raises `EmbeddedError` for damage that Redis would pass over in silence, and then make worse."""
+        if shortfall := self._files.check():
+            log.error("The embedded Redis is starting without some of its data: %s", shortfall)
+            self.losses += 1
+            self._files.forget_sizes()
+
+    def _note_loaded(self, log_offset: int) -> None:
+        if _TORN_TAIL in self._log.read_bytes()[log_offset:]:
+            log.warning(
+                "The append-only file in %s ended in the middle of a write, and was loaded up to there. After a crash "
+                "or a power cut, only the last moments are missing. If it was cut short in some other way, %s",
+                self._folder,
+                self._files.remedy,
+            )
+            self._files.forget_sizes()
+        self._files.note_sizes()
+
     def _supervise(self, binary: Path) -> None:
-        pause_s = _FIRST_PAUSE_S
-        while True:
-            started = time.monotonic()
-            status = self._child.wait()
-            short_lived = time.monotonic() - started < _LONGEST_PAUSE_S
-            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S) if short_lived else _FIRST_PAUSE_S
-            self._stopping.wait(pause_s)
-            with self._replacing:
+        """Runs in a thread until the stop. It checks a running server, and restarts one that has ended."""
+        pause_s, started = _FIRST_PAUSE_S, time.monotonic()
+        while not self._stopping.is_set():
+            status = self._child.wait_for(_CHECK_EVERY_S)
+            if status is not None:
+                short_lived = time.monotonic() - started < _LONGEST_PAUSE_S
+                pause_s = min(2 * pause_s, _LONGEST_PAUSE_S) if short_lived else _FIRST_PAUSE_S
+                self._stopping.wait(pause_s)
+            with self._watching:
                 if self._stopping.is_set():
                     return
-                log.error("The embedded Redis ended with status %d and is being restarted; see %s", status, self._log)
-                self._child.kill()
-                try:
-                    self._child = self._spawn(binary)
-                except OSError as error:
-                    log.error("The embedded Redis could not be restarted: %s", error)
+                if status is None:
+                    self._check_health()
+                else:
+                    self._restart(binary, status)
+                    started = time.monotonic()
 
-    def _stop(self) -> None:
+    def _check_health(self) -> None:
+        self._files.note_sizes()
+        if (health := ask_health(self._socket)) is None:
+            return
+        if health.write_failure:
+            self._complain(
+                "The embedded Redis cannot write to %s: %s. Answers are degraded until it can, and a stop will lose "
+                "what it has not written; free some space or mend the disk",
+                health.write_failure,
+            )
+        elif self.write_failure:
+            log.info("The embedded Redis can write to %s again", self._folder)
+            self._complained_at.clear()
+        elif health.rewrite_failed:
+            self._complain(
+                "The embedded Redis could not compact its files in %s, so they keep growing; see %s", str(self._log)
+            )
+        self.write_failure = health.write_failure
+
+    def _complain(self, message: str, cause: str) -> None:
+        """Logs a lasting fault at once, and then again at intervals."""
+        now = time.monotonic()
+        if message not in self._complained_at or now - self._complained_at[message] >= _COMPLAIN_EVERY_S:
+            self._complained_at[message] = now
+            log.error(message, self._folder, cause)
+
+    def _restart(self, binary: Path, status: int) -> None:
+        log.error("The embedded Redis ended with status %d and is being restarted; see %s", status, self._log)
+        self._child.kill()
+        if self.write_failure:
+            log.error("The embedded Redis lost what it had been unable to write: %s", self.write_failure)
+            self.losses += 1
+            self._lost_to, self.write_failure = self.write_failure, None
+        try:
+            self._check_files()
+            log_offset = self._log.stat().st_size if self._log.exists() else 0
+            self._child = self._spawn(binary)
+            if self._wait_until_loaded():
+                self._note_loaded(log_offset)
+        except (OSError, EmbeddedError) as error:
+            log.error("The embedded Redis could not be restarted: %s", error)
+
+    def _stop_durably(self) -> None:
+        """Redis ends with status 0 even when its last write fails, so it is asked beforehand whether all is written."""
         self._stopping.set()
-        with self._replacing:
-            self._child.stop(_STOP_PATIENCE_S)
+        with self._watching:
+            self._child.send_signal(signal.SIGCONT)
+            health = wait_until_written(self._socket)
+            failure = self.write_failure if health is None else health.write_failure
+            was_running = self._child.running
+            status = self._child.stop(_STOP_PATIENCE_S)
+        if was_running and status != 0:
+            failure = failure or f"it ended with status {status}; see {self._log}"
+        # A service manager may signal Redis before this process, so a loss at an earlier end of it counts too.
+        if failure := failure or self._lost_to:
+            raise DataLost(
+                f"The embedded Redis stopped before it could write everything to {self._folder}: {failure}. "
+                "The last transactions that it counted are lost; send them again once the disk is mended"
+            )
+        try:
+            shortfall = self._files.check()
+        except (OSError, EmbeddedError) as error:
+            shortfall = str(error)
+        if shortfall:
+            raise DataLost(f"The files of the embedded Redis were damaged while it ran: {shortfall}")
+        self._files.note_sizes()
 
 
 def _can_hold_socket(folder: Path) -> bool:
@@ -170,14 +270,3 @@ def _can_hold_socket(folder: Path) -> bool:
     except OSError:
         return False
     return True
-
-
-def _answers_ping(path: Path) -> bool:
-    try:
-        with socket.socket(socket.AF_UNIX) as client:
-            client.settimeout(1)
-            client.connect(str(path))
-            client.sendall(b"PING\r\n")
-            return client.recv(64).startswith(b"+PONG")
-    except OSError:
-        return False
