@@ -24,6 +24,24 @@ groups:
         labels: {severity: page}
         annotations: {summary: "The catch-up queue overflowed, so some transactions are missing from their windows."}
 
+      - alert: VelocheckStorageRefused
+        expr: increase(velocheck_storage_refusals_total[5m]) > 0
+        labels: {severity: page}
+        annotations: {summary: "Redis refuses writes with {{ $labels.code }}. The log has its whole error."}
+
+      - alert: VelocheckDiskFailing
+        expr: velocheck_disk_failing > 0
+        labels: {severity: page}
+        annotations: {summary: "The embedded Redis cannot write. Free some space before you stop the server."}
+
+      - alert: VelocheckStorageLost
+        # The second half catches a loss that was found at start, before the first scrape.
+        expr: >
+          increase(velocheck_storage_losses_total[15m]) > 0
+          or (velocheck_storage_losses_total > 0 unless velocheck_storage_losses_total offset 15m > 0)
+        labels: {severity: page}
+        annotations: {summary: "Stored data is gone, so windows read too low. Restore a backup, or backfill."}
+
       - alert: VelocheckShedding
         expr: rate(velocheck_shed_total[1m]) > 0
         for: 2m
@@ -61,4 +79,10 @@ groups:
       - alert: VelocheckWorkersRestarting
         expr: increase(velocheck_worker_restarts_total[15m]) > 2
         labels: {severity: ticket}
-        annotations: {summary: "Workers keep dying. See the log."}
+        annotations: {summary: "Workers keep dying or freezing. See the log."}
+
+      - alert: VelocheckRecovering
+        expr: increase(velocheck_recovered_total[5m]) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "Workers keep leaving events for others to finish. Look for crashes or a slow Redis."}

@@ -1,115 +1,78 @@
 """Counts for the console, over all workers.
 
-A worker counts in memory, and about once a second adds its counts to one Redis hash for each span: the bucket of
-10 seconds, of a minute and of half an hour in which they fall. A field is `kind:name`, as in `rule:card-burst`.
+About once a second, a worker adds its tallies to one bucket of each span: the 10 seconds, the minute and the half
+hour in which they fall. A field is `kind:name`, as in `rule:card-burst`.
 """
 
 import asyncio
 import contextlib
-import math
 import secrets
 import time
-from collections import defaultdict, deque
-from itertools import chain
-from pathlib import Path
-from typing import Literal, NamedTuple
+from collections import Counter, deque
+from collections.abc import Mapping
+from typing import Any, Literal
 
-from velocheck.answers import Answer
-from velocheck.engine import Engine, Observer
-from velocheck_state.link import ReplyError, Script, Unavailable
+from velocheck.metrics.tally import BIN_EDGES_S, FIRST_BIN, Tally
+from velocheck_state.decisions.counters import Batch, Counters, Series
+from velocheck_state.link import ReplyError, Unavailable
 
 Span = Literal["10m", "1h", "24h"]
-STEP_SECONDS: dict[Span, int] = {"10m": 10, "1h": 60, "24h": 1800}
-BUCKETS: dict[Span, int] = {"10m": 60, "1h": 60, "24h": 48}
-SLO_SECONDS = 0.25
-BINS_PER_DOUBLING = 8
-"""Latency bin `n` ends at `SLO_SECONDS * 2 ** (n / 8)`, so a bin above 0 is over the SLO."""
+SPANS: dict[Span, Series] = {"10m": Series(10, 60), "1h": Series(60, 60), "24h": Series(1800, 48)}
 
-_FINEST = min(STEP_SECONDS.values())
-_MOST_UNSENT = 360  # an hour of the finest buckets
-_LIFETIMES = [step * (BUCKETS[span] + 1) for span, step in STEP_SECONDS.items()]
-_LAST_WRITE_SECONDS = 1.0
-_ADD = Script(Path(__file__).with_suffix(".lua").read_text())
+_FINEST_S = SPANS["10m"].step_s
+_MOST_UNSENT = 3600 // _FINEST_S
+_LAST_SEND_S = 1.0
 
 
-def bucket_key(prefix: bytes, step: int, second: int) -> bytes:
-    return b"%b{stats}:%d:%d" % (prefix, step, second // step)
-
-
-class _Batch(NamedTuple):
-    number: int
-    second: int
-    counts: defaultdict[str, int]
-
-
-class Recorder(Observer):
+class Recorder:
     """Counts made while Redis is away wait, for up to an hour, and are then added where they belong, once."""
 
     def __init__(self) -> None:
-        self._name = secrets.token_hex(8).encode()
-        self._counts: defaultdict[str, defaultdict[str | int, int]] = defaultdict(lambda: defaultdict(int))
-        self._unsent: deque[_Batch] = deque(maxlen=_MOST_UNSENT)
+        self._writer = secrets.token_hex(8)
+        self._unsent: deque[Batch] = deque(maxlen=_MOST_UNSENT)
         self._newest = 0
         self._tried = 0
 
-    def answered(self, answer: Answer, seconds: float) -> None:
-        self._counts["latency"][math.ceil(BINS_PER_DOUBLING * math.log2(max(seconds, 1e-6) / SLO_SECONDS))] += 1
-        if not answer.duplicate:
-            self.decided(answer)
+    def add(self, tally: Tally, second: int | None = None) -> None:
+        """File a tally under this epoch second, or under the present one."""
+        if not (counts := _fields(tally)):
+            return
+        second = int(time.time()) if second is None else second
+        last = self._unsent[-1] if self._unsent else None
+        # A batch that was tried may have been added already, so nothing more may join it.
+        if last and last.number > self._tried and last.second // _FINEST_S == second // _FINEST_S:
+            last.counts.update(counts)
+        else:
+            self._newest += 1
+            self._unsent.append(Batch(self._writer, self._newest, second, counts))
 
-    def decided(self, answer: Answer) -> None:
-        counts = self._counts
-        counts["decision"][answer.decision] += 1
-        for hit in answer.rules:
-            counts["rule"][hit.id] += 1
-        for hit in answer.shadow:
-            counts["shadow"][hit.id] += 1
-        if answer.degraded:
-            counts["fault"]["degraded"] += 1
-
-    def shed(self) -> None:
-        self._counts["fault"]["shed"] += 1
-
-    def dropped(self, count: int) -> None:
-        self._counts["fault"]["dropped"] += count
-
-    async def run(self, engine: Engine) -> None:
-        """Write once a second until cancelled, and once more then."""
+    async def run(self, counters: Counters) -> None:
+        """Send once a second until cancelled, and once more then."""
         try:
             while True:
                 await asyncio.sleep(1)
-                await self.write(engine, int(time.time()))
+                await self.send(counters)
         finally:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.write(engine, int(time.time())), _LAST_WRITE_SECONDS)
+                await asyncio.wait_for(self.send(counters), _LAST_SEND_S)
 
-    async def write(self, engine: Engine, second: int) -> None:
-        """File what was counted since the last call under this epoch second, and send all that is unsent."""
-        if self._counts:
-            self._file(second)
+    async def send(self, counters: Counters) -> None:
+        """Send all that is unsent. What Redis does not take waits for the next call."""
         with contextlib.suppress(Unavailable, ReplyError):
             while self._unsent:
-                await self._send(engine, self._unsent[0])
-                self._unsent.popleft()
+                batch = self._unsent[0]
+                self._tried = batch.number
+                await counters.add(batch, to=list(SPANS.values()))
+                if self._unsent[0] is batch:  # A full queue may have pushed it out meanwhile.
+                    self._unsent.popleft()
 
-    def _file(self, second: int) -> None:
-        # A batch that was tried may have been added already, so nothing more may join it.
-        last = self._unsent[-1] if self._unsent else None
-        if last is None or last.number <= self._tried or last.second // _FINEST != second // _FINEST:
-            self._newest += 1
-            last = _Batch(self._newest, second, defaultdict(int))
-            self._unsent.append(last)
-        for kind, counts in self._counts.items():
-            for name, count in counts.items():
-                last.counts[f"{kind}:{name}"] += count
-        self._counts.clear()
 
-    async def _send(self, engine: Engine, batch: _Batch) -> None:
-        self._tried = batch.number
-        buckets = [bucket_key(engine.prefix, step, batch.second) for step in STEP_SECONDS.values()]
-        pairs: list[tuple[bytes | int, ...]] = [(field.encode(), count) for field, count in batch.counts.items()]
-        await engine.link.run(
-            _ADD,
-            [b"%b{stats}:worker:%b" % (engine.prefix, self._name), *buckets],
-            [batch.number, max(_LIFETIMES), *_LIFETIMES, *chain.from_iterable(pairs)],
-        )
+def _fields(tally: Tally) -> Counter[str]:
+    kinds: dict[str, Mapping[Any, int]] = {
+        "decision": tally.decisions,
+        "rule": tally.live_hits,
+        "shadow": tally.shadow_hits,
+        "fault": {"degraded": tally.degraded, "shed": tally.shed, "dropped": tally.dropped},
+        "latency": {FIRST_BIN + at: count for at, count in tally.latencies(BIN_EDGES_S).items()},
+    }
+    return Counter({f"{kind}:{name}": n for kind, named in kinds.items() for name, n in named.items() if n})

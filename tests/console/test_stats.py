@@ -6,7 +6,9 @@ import pytest
 from support.service import fresh
 from velocheck.answers import Answer, Hit
 from velocheck.console.overview import read_stats
+from velocheck.metrics import Tally
 from velocheck.stats import Recorder
+from velocheck_state.decisions.counters import Counters
 from velocheck_state.link import Unavailable, connect
 
 NOW = 1_772_366_400  # 2026-03-01T12:00:00Z
@@ -33,15 +35,23 @@ def failing(store, *, after_running):
     return SimpleNamespace(link=SimpleNamespace(run=run), prefix=store.prefix)
 
 
+def tally(*answers, seconds=0.001):
+    counted = Tally()
+    for each in answers:
+        counted.count(each, seconds)
+    return counted
+
+
+async def record(recorder, store, counted, second):
+    recorder.add(counted, second)
+    await recorder.send(Counters(store.link, store.prefix))
+
+
 async def test_the_counts_of_workers_add_up_in_every_span(store):
-    one, two = Recorder(), Recorder()
-    one.answered(answer("block", rules=["a:b"], shadow=["s"]), 0.001)
-    one.answered(answer("block", rules=["a:b"], duplicate=True), 0.001)
-    two.answered(answer("block", rules=["a:b"]), 0.001)
-    two.answered(answer(degraded=True), 0.1)
-    two.shed()
-    two.dropped(3)
-    await asyncio.gather(one.write(store, NOW - 25), two.write(store, NOW))
+    one = tally(answer("block", rules=["a:b"], shadow=["s"]), answer("block", rules=["a:b"], duplicate=True))
+    two = tally(answer("block", rules=["a:b"]), answer(degraded=True))
+    two.shed, two.dropped = 1, 3
+    await asyncio.gather(record(Recorder(), store, one, NOW - 25), record(Recorder(), store, two, NOW))
     for span in ("10m", "1h", "24h"):
         stats = await read_stats(store, span, NOW)
         assert stats.decisions == {"allow": 1, "review": 0, "challenge": 0, "block": 2}
@@ -53,10 +63,10 @@ async def test_the_counts_of_workers_add_up_in_every_span(store):
 
 
 async def test_a_percentile_is_never_low_and_at_most_one_bin_high(store):
-    recorder = Recorder()
+    counted = Tally()
     for milliseconds in range(1, 1001):
-        recorder.answered(answer(), milliseconds / 1000)
-    await recorder.write(store, NOW)
+        counted.count(answer(), milliseconds / 1000)
+    await record(Recorder(), store, counted, NOW)
     latency = (await read_stats(store, "10m", NOW)).latency
     assert latency.over_slo == 750
     for got, exact in [(latency.p50_ms, 500), (latency.p99_ms, 990), (latency.p999_ms, 999)]:
@@ -67,19 +77,22 @@ async def test_a_percentile_is_never_low_and_at_most_one_bin_high(store):
 async def test_counts_made_in_an_outage_are_added_once_at_their_own_time(store, after_running):
     recorder = Recorder()
     for second in (NOW - 20, NOW - 19, NOW - 18, NOW - 10):
-        recorder.answered(answer(), 0.001)
-        await recorder.write(failing(store, after_running=after_running), second)
-    await recorder.write(store, NOW)
+        await record(recorder, failing(store, after_running=after_running), tally(answer()), second)
+    await record(recorder, store, tally(), NOW)
     buckets = (await read_stats(store, "10m", NOW)).buckets
     assert [bucket.decisions["allow"] for bucket in buckets[-3:]] == [3, 1, 0]
 
 
-async def test_every_key_expires(redis_url):
+async def test_the_keys_keep_their_names_and_expire(redis_url):
     link = await connect(redis_url, stall_s=None)
-    store, recorder = SimpleNamespace(link=link, prefix=f"{fresh()}:".encode()), Recorder()
-    recorder.answered(answer(), 0)
-    await recorder.write(store, NOW)
-    lifetimes = [await link.call("TTL", key) for key in await link.call("KEYS", store.prefix + b"*")]
+    store = SimpleNamespace(link=link, prefix=f"{fresh()}:".encode())
+    await record(Recorder(), store, tally(answer(), seconds=0), NOW)
+    keys = sorted(await link.call("KEYS", store.prefix + b"*"))
+    lifetimes = [await link.call("TTL", key) for key in keys]
+    fields = await link.call("HKEYS", keys[0])
     await link.close()
-    assert len(lifetimes) == 4
+    *buckets, writer = (key.removeprefix(store.prefix).decode() for key in keys)
+    assert buckets == ["{stats}:10:177236640", "{stats}:1800:984648", "{stats}:60:29539440"]
+    assert writer.startswith("{stats}:worker:")
+    assert sorted(fields) == [b"decision:allow", b"latency:-143"]
     assert min(lifetimes) > 0

@@ -7,11 +7,13 @@ import signal
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import psutil
 import pytest
 
+from support.redis_servers import RedisServer
 from support.service import Service, eventually, fresh, payment
 
 RULES = """
@@ -51,6 +53,12 @@ def metric(service, name):
     return sum(map(float, re.findall(rf"^velocheck_{re.escape(name)}(?:{{.*}})? (\S+)", text, re.M)))
 
 
+def metrics_folder(service):
+    files = [Path(file.path) for file in psutil.Process(service.process.pid).open_files()]
+    (folder,) = {file.parent for file in files if file.suffix == ".db"}
+    return folder
+
+
 def replace_workers(service):
     restarts, doomed = metric(service, "worker_restarts_total"), workers(service)
     for worker in doomed:
@@ -86,8 +94,10 @@ def test_metrics_cover_every_worker_and_survive_their_replacement(service):
     for body in [payment(amount=7)] * 2 + [{}]:
         service.http.post("/v1/score", json=body)
     eventually(counted)
+    files = sorted(metrics_folder(service).iterdir())
     replace_workers(service)
     assert counted()
+    assert sorted(metrics_folder(service).iterdir()) == files
 
 
 def test_a_reload_reaches_every_worker_and_fails_no_request(service):
@@ -101,6 +111,7 @@ def test_a_reload_reaches_every_worker_and_fails_no_request(service):
         return answers[-1]["ruleset"] != old and metric(service, f'ruleset_workers{{ruleset="{old}"}}') == 0
 
     eventually(switched)
+    assert old not in service.http.get("/metrics").text
     assert [answer["features"]["n"] for answer in answers] == list(range(2, len(answers) + 2))
     assert "device_id" in service.get("/openapi.json")["components"]["schemas"]["Transaction"]["properties"]
     assert list(service.get(f"/v1/rules/{old}")["sources"]) == ["rules.yaml"]
@@ -129,6 +140,7 @@ def test_logs_are_json_and_hold_no_card_or_key(service):
     service.call("PUT", f"/v1/lists/frozen/{card}")
     service.get("/v1/decisions", card_id=card)
     service.http.get(f"/{card}", headers={"Authorization": f"Bearer {card}"})
+    assert "Serving HTTP" in service.log
     assert all({"time", "level", "message"} <= json.loads(line).keys() for line in service.log.splitlines())
     said = service.log + service.http.get("/metrics").text
     assert card not in said and "secret-key" not in said
@@ -151,10 +163,50 @@ def test_a_worker_is_replaced_and_ready_while_redis_is_frozen():
         assert len(service.get("/v1/decisions", card_id="c")["decisions"]) == 1
 
 
+def test_a_frozen_worker_is_replaced_and_its_callers_do_not_hang(service):
+    restarts = metric(service, "worker_restarts_total")
+    connections = [socket.create_connection(("127.0.0.1", service.port), timeout=20) for _ in range(30)]
+
+    def answers(connection):
+        try:
+            connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            reply = b""
+            while not reply.endswith(b"}") and (more := connection.recv(4096)):
+                reply += more
+        except ConnectionError:
+            return False
+        return reply.startswith(b"HTTP/1.1 200")
+
+    assert all(map(answers, connections))
+    frozen, other = sorted(workers(service), key=lambda worker: -len(worker.net_connections("tcp")))
+    frozen.suspend()
+    try:
+        newcomers = [socket.create_connection(("127.0.0.1", service.port), timeout=20) for _ in range(30)]
+        assert all(map(answers, newcomers))
+        eventually(lambda: not alive(frozen), timeout=20)
+    finally:
+        if alive(frozen):
+            frozen.resume()
+    assert not all(map(answers, connections))
+    assert alive(other) and metric(service, "worker_restarts_total") == restarts + 1
+    (said,) = [json.loads(line) for line in service.log.splitlines() if "frozen;" in line]
+    assert (said["level"], said["worker"]) == ("error", frozen.pid)
+    for connection in connections + newcomers:
+        connection.close()
+
+
+def test_a_stop_that_drops_queued_events_fails(tmp_path):
+    with RedisServer(tmp_path) as redis, Service(RULES, "--redis", redis.url) as service:
+        redis.kill()
+        assert service.score()["degraded"]
+        assert service.stop() == 1
+        assert "did not stop cleanly" in service.log
+
+
 @pytest.mark.parametrize("how", ["SIGTERM", "Ctrl-C"])
 def test_stopping_answers_all_that_it_counted(how):
     with Service(RULES, "--workers", 2) as service:
-        card, answered = fresh(), []
+        card, answered, folder = fresh(), [], metrics_folder(service)
 
         def pay_until_told_to_close():
             with httpx.Client(base_url=service.url, timeout=60, trust_env=False, verify=False) as client:
@@ -171,13 +223,17 @@ def test_stopping_answers_all_that_it_counted(how):
         assert [client.exception() for client in clients] == [None] * 4
         assert not any(degraded for _, degraded in answered)
         assert service.process.wait(60) == 0
-        assert '"level": "error"' not in service.log
+        assert '"message": "Stopped"' in service.log and '"level": "error"' not in service.log
+        assert not folder.exists()
         assert service.start().score(card_id=card)["features"]["n"] == len(answered) + 1
+        eventually(lambda: service.get("/v1/stats")["decisions"]["allow"] == len(answered) + 1)
 
 
 def test_nothing_outlives_a_killed_parent():
     with Service(RULES, "--workers", 2, grpc=True) as service:
         family = psutil.Process(service.process.pid).children(recursive=True)
         assert len(family) >= 3
+        folder = metrics_folder(service)
         service.process.kill()
         eventually(lambda: not any(map(alive, family)))
+        assert not folder.exists()

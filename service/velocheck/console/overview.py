@@ -8,8 +8,10 @@ from itertools import accumulate
 import msgspec
 
 from velocheck.engine import Engine
-from velocheck.stats import BINS_PER_DOUBLING, BUCKETS, SLO_SECONDS, STEP_SECONDS, Span, bucket_key
+from velocheck.metrics.tally import BINS_PER_DOUBLING, SLO_SECONDS
+from velocheck.stats import SPANS, Span
 from velocheck_rules import format_time
+from velocheck_state.decisions.counters import Counters
 
 _DECISIONS = ("allow", "review", "challenge", "block")
 _BUCKETS_PER_TURN = 4
@@ -50,13 +52,15 @@ class Stats(msgspec.Struct):
 
 async def read_stats(engine: Engine, span: Span, now_second: int) -> Stats:
     """Reads a few buckets at a time, so that scoring goes on between them."""
-    step = STEP_SECONDS[span]
-    starts = [(now_second // step - age) * step for age in reversed(range(BUCKETS[span]))]
+    counters, series = Counters(engine.link, engine.prefix), SPANS[span]
+    step = series.step_s
+    starts = [(now_second // step - age) * step for age in reversed(range(series.length))]
     total: _Counts = defaultdict(Counter)
     buckets = []
     for first in range(0, len(starts), _BUCKETS_PER_TURN):
         some = starts[first : first + _BUCKETS_PER_TURN]
-        for start, counts in zip(some, await _read(engine, step, some), strict=True):
+        fields = await asyncio.gather(*(counters.read(series, start) for start in some))
+        for start, counts in zip(some, map(_by_kind, fields), strict=True):
             buckets.append(StatsBucket(format_time(start * 1000), _decisions(counts), _latency(counts)))
             for kind, named in counts.items():
                 total[kind].update(named)
@@ -74,16 +78,11 @@ async def read_stats(engine: Engine, span: Span, now_second: int) -> Stats:
     )
 
 
-async def _read(engine: Engine, step: int, starts: list[int]) -> list[_Counts]:
-    calls = [engine.link.call("HGETALL", bucket_key(engine.prefix, step, start)) for start in starts]
-    return [_parse(reply) for reply in await asyncio.gather(*calls)]
-
-
-def _parse(reply: list[bytes]) -> _Counts:
+def _by_kind(fields: dict[str, int]) -> _Counts:
     counts: _Counts = defaultdict(Counter)
-    for field, count in zip(reply[::2], reply[1::2], strict=True):
-        kind, _, name = field.decode().partition(":")
-        counts[kind][name] = int(count)
+    for field, count in fields.items():
+        kind, _, name = field.partition(":")
+        counts[kind][name] = count
     return counts
 
 

@@ -1,83 +1,90 @@
-"""One worker's counts."""
+"""One worker's metrics."""
 
 import asyncio
-from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections.abc import Callable
 
 from velocheck.answers import Answer
 from velocheck.engine import Engine, Observer
-from velocheck.metrics.board import Board, Report, Series
-from velocheck.metrics.exposition import BUCKETS, LATENCY_EDGES_S, add_up, expose
+from velocheck.metrics import names
+from velocheck.metrics.files import MetricFiles, render
+from velocheck.metrics.tally import HISTOGRAM_EDGES_S, Tally
 
 
 class Metrics(Observer):
-    """Counts what the engine reports, and passes it on to `also`."""
+    """Counts what the engine and the routes report. Each finished tally goes to `files` and to `also`."""
 
-    def __init__(self, board: Board, slot: int, also: Observer) -> None:
-        self._board, self._slot, self._also = board, slot, also
-        self._inherited = board.read(slot).counters
+    def __init__(self, files: MetricFiles, also: Callable[[Tally], None]) -> None:
+        self._files, self._also = files, also
+        self._tally = Tally()
         self._engine: Engine | None = None
-        self._decisions = dict.fromkeys(("allow", "review", "challenge", "block"), 0)
-        self._live_hits: defaultdict[str, int] = defaultdict(int)
-        self._shadow_hits: defaultdict[str, int] = defaultdict(int)
-        self._latency = [0] * len(BUCKETS)
-        self._latency_sum = 0.0
-        self._events: Counter[str] = Counter()
-        self._errors: Counter[int] = Counter()
+        self._ruleset_id: str | None = None
+        self.dropped_ever = 0
 
     def answered(self, answer: Answer, seconds: float) -> None:
-        self._latency[bisect_left(LATENCY_EDGES_S, seconds)] += 1
-        self._latency_sum += seconds
-        if answer.duplicate:
-            self._events["duplicates"] += 1
-        else:
-            self._decisions[answer.decision] += 1
-            for hit in answer.rules:
-                self._live_hits[hit.id] += 1
-            for hit in answer.shadow:
-                self._shadow_hits[hit.id] += 1
-            if answer.degraded:
-                self._events["degraded"] += 1
-        self._also.answered(answer, seconds)
+        self._tally.count(answer, seconds)
 
     def shed(self) -> None:
-        self._events["shed"] += 1
-        self._also.shed()
+        self._tally.shed += 1
 
     def dropped(self, count: int) -> None:
-        self._events["dropped"] += count
-        self._also.dropped(count)
+        self._tally.dropped += count
+        self.dropped_ever += count
+
+    def storage_refused(self, code: str) -> None:
+        self._tally.storage_refusals[code if code in names.STORAGE_REFUSALS.known else "other"] += 1
+
+    def storage_lost(self) -> None:
+        self._tally.storage_lost += 1
+
+    def recovered(self, count: int) -> None:
+        self._tally.recovered += count
 
     def refused(self, status: int) -> None:
-        self._errors[status] += 1
+        self._tally.http_errors[status] += 1
 
     async def run(self, engine: Engine) -> None:
-        """Post once a second, until cancelled."""
+        """Publish once a second, until cancelled."""
         self._engine = engine
         while True:
-            self._post()
+            self.publish()
             await asyncio.sleep(1)
 
     def render(self) -> bytes:
-        self._post()
-        return expose(self._board.read_all())
+        self.publish()
+        return render()
 
-    def _post(self) -> None:
-        counters: Series = {
-            "decisions": {(decision,): count for decision, count in self._decisions.items()},
-            "rule_hits": {(rule, "live"): count for rule, count in self._live_hits.items()}
-            | {(rule, "shadow"): count for rule, count in self._shadow_hits.items()},
-            "http_errors": {(str(status),): count for status, count in self._errors.items()},
-            "latency": {(bucket,): count for bucket, count in zip(BUCKETS, self._latency, strict=True)},
-            "latency_sum": {(): self._latency_sum},
-            **{name: {(): count} for name, count in self._events.items()},
-        }
-        gauges: Series = {}
-        if engine := self._engine:
-            gauges = {
-                "workers": {(): 1},
-                "ruleset_workers": {(engine.ruleset.id,): 1},
-                "redis_down": {(): int(engine.degraded)},
-                "catch_up_queue": {(): engine.queued},
-            }
-        self._board.post(self._slot, Report(add_up([self._inherited, counters]), gauges))
+    def publish(self) -> None:
+        """Hand over what has been counted since the last call."""
+        tally, self._tally = self._tally, Tally()
+        self._also(tally)
+        self._add_counts(tally)
+        if self._engine:
+            self._set_gauges(self._engine)
+
+    def _add_counts(self, tally: Tally) -> None:
+        add = self._files.add
+        for decision, count in tally.decisions.items():
+            add(names.DECISIONS, count, decision)
+        for mode, hits in (("live", tally.live_hits), ("shadow", tally.shadow_hits)):
+            for rule, count in hits.items():
+                add(names.RULE_HITS, count, rule, mode)
+        for status, count in tally.http_errors.items():
+            add(names.HTTP_ERRORS, count, str(status))
+        for code, count in tally.storage_refusals.items():
+            add(names.STORAGE_REFUSALS, count, code)
+        add(names.DUPLICATES, tally.duplicates)
+        add(names.DEGRADED, tally.degraded)
+        add(names.DROPPED, tally.dropped)
+        add(names.SHED, tally.shed)
+        add(names.STORAGE_LOSSES, tally.storage_lost)
+        add(names.RECOVERED, tally.recovered)
+        self._files.observe(tally.latencies(HISTOGRAM_EDGES_S), tally.latency_sum_s)
+
+    def _set_gauges(self, engine: Engine) -> None:
+        if engine.ruleset.id != self._ruleset_id:
+            self._files.clear_gauges()  # Else every rule set that ever served would keep a series.
+            self._ruleset_id = engine.ruleset.id
+        self._files.set(names.WORKERS, 1)
+        self._files.set(names.RULESET_WORKERS, 1, engine.ruleset.id)
+        self._files.set(names.REDIS_UP, not engine.degraded)
+        self._files.set(names.CATCH_UP_QUEUE, engine.queued)

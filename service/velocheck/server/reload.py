@@ -106,7 +106,10 @@ class Watcher:
         return outcome if self._was_still_since(started) else None
 
     def _was_still_since(self, started: float) -> bool:
-        """A file that the load has just brought to light has no earlier stamp, so its change time must tell."""
+        """Whether no file has changed since the load began.
+
+        A table or list that this load was the first to name has no earlier stamp, so its change time is used.
+        """
         stamps, now = self._look(), time.time()
         for path, stamp in stamps.items():
             if path in self._seen:
@@ -114,7 +117,8 @@ class Watcher:
                     return False
             elif stamp is None:
                 return False
-            elif (changed := stamp.changed_ns / 1e9) < now + 1:  # Any later, and its clock is not ours.
+            # A change time in the future comes from another machine's clock, and so says nothing.
+            elif (changed := stamp.changed_ns / 1e9) < now + 1:
                 if changed > started - _STAMP_GRAIN_S:
                     return False
                 self._changed_at = max(self._changed_at, self._clock() - (now - changed))

@@ -1,7 +1,7 @@
 """The parent process. It owns the ports, the embedded Redis and the last good rule set, and keeps workers running.
 
 Workers are forked, so a replacement starts in milliseconds, and inherits the last good rule set even while the
-files are broken. It also inherits its forerunner's socket, where new connections have waited meanwhile.
+files are broken. It also inherits the socket of the one that it replaces, where new connections have waited meanwhile.
 """
 
 import contextlib
@@ -11,6 +11,7 @@ import os
 import resource
 import signal
 import socket
+import sys
 import time
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
@@ -18,12 +19,13 @@ from multiprocessing.process import BaseProcess
 
 from velocheck import console
 from velocheck.http.app import build_app
-from velocheck.metrics import Board, Report
+from velocheck.metrics import MetricFiles, MetricsFolder, forget_gauges, names
 from velocheck.server.listeners import address, check_free, listen, tls_context
 from velocheck.server.reload import POLL_S, Watcher
 from velocheck.server.settings import Settings, StartupError
+from velocheck.server.watchdog import Heartbeat, Watchdog
 from velocheck.server.worker import Shared, Worker
-from velocheck_state.embedded import EmbeddedError, EmbeddedRedis
+from velocheck_state.embedded import DataLost, EmbeddedError, EmbeddedRedis
 
 STOP_S = 25
 """The longest wait for workers to drain: inside the 30 s that Kubernetes allows."""
@@ -34,7 +36,21 @@ log = logging.getLogger(__name__)
 
 
 def serve(settings: Settings) -> None:
-    """Serve until SIGINT or SIGTERM. Call it in the main thread. Raises `RuleError` or `StartupError`."""
+    """Serve until SIGINT or SIGTERM. Call it in the main thread. Raises `RuleError` or `StartupError`.
+
+    If stopping loses anything that was answered, it logs why and raises `SystemExit` with status 1.
+    """
+    try:
+        stopped_cleanly = _serve(settings)
+    except DataLost as error:
+        log.error("%s", error)
+        stopped_cleanly = False
+    if not stopped_cleanly:
+        sys.exit(1)
+    log.info("Stopped")
+
+
+def _serve(settings: Settings) -> bool:
     if not settings.stop_on_hangup:
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     watcher = Watcher(settings.rules)
@@ -45,11 +61,14 @@ def serve(settings: Settings) -> None:
         if settings.grpc_port:
             check_free(settings.host, settings.grpc_port, "--grpc-port")
         try:
-            url = settings.redis or stack.enter_context(EmbeddedRedis(settings.data)).url
+            embedded = None if settings.redis else stack.enter_context(EmbeddedRedis(settings.data))
         except EmbeddedError as error:
             raise StartupError(str(error)) from None
-        board = stack.enter_context(contextlib.closing(Board(settings.workers + 1)))
-        _Supervisor(Shared(settings, url, build_app(console.router), watcher, board, tls), listeners).run()
+        url = embedded.url if embedded else str(settings.redis)
+        metrics_folder = MetricsFolder()
+        stack.callback(metrics_folder.leave)
+        shared = Shared(settings, url, build_app(console.router), watcher, metrics_folder, tls)
+        return _Supervisor(shared, listeners, embedded).run()
 
 
 def _allow_many_connections() -> None:
@@ -63,20 +82,26 @@ class _Child:
     process: BaseProcess
     pipe: Connection
     started_at: float
+    watchdog: Watchdog
     ready: bool = False
+    frozen: bool = False
 
 
 class _Supervisor:
-    def __init__(self, shared: Shared, listeners: list[socket.socket]) -> None:
+    def __init__(self, shared: Shared, listeners: list[socket.socket], embedded: EmbeddedRedis | None) -> None:
         self._shared = shared
         self._listeners = listeners
+        self._embedded = embedded
         self._children: dict[int, _Child] = {}
         self._start_at = dict.fromkeys(range(len(listeners)), 0.0)
         self._serving = False
         self._stopping = False
-        self._restarts = 0
+        self._stopped_cleanly = True
+        self._metrics = MetricFiles("supervisor")
+        self._metrics.start_counters()
 
-    def run(self) -> None:
+    def run(self) -> bool:
+        """Keep the workers running until a signal comes. Returns whether all of them then stopped cleanly."""
         handlers = {number: signal.signal(number, self._on_signal) for number in _SIGNALS}
         try:
             while not self._stopping:
@@ -87,10 +112,12 @@ class _Supervisor:
                 heard = wait([child.pipe for child in self._children.values()], POLL_S)
                 for slot in [slot for slot, child in self._children.items() if child.pipe in heard]:
                     self._hear(slot)
+                self._kill_the_frozen()
         finally:
             self._stop()
             for number, handler in handlers.items():
                 signal.signal(number, handler)
+        return self._stopped_cleanly
 
     def _on_signal(self, number: int, _: object) -> None:
         if number == signal.SIGHUP and not self._shared.settings.stop_on_hangup:
@@ -106,18 +133,21 @@ class _Supervisor:
 
     def _start(self, slot: int) -> None:
         ours, theirs = multiprocessing.Pipe()
-        process = multiprocessing.get_context("fork").Process(target=self._work, args=(slot, ours, theirs))
-        # Held until the child has handlers of its own.
+        heartbeat = Heartbeat()
+        process = multiprocessing.get_context("fork").Process(target=self._work, args=(slot, ours, theirs, heartbeat))
+        # The child inherits this mask, so that signals wait until it has handlers of its own.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
         try:
             process.start()
-            self._children[slot] = _Child(process, ours, time.monotonic())
+            assert process.pid is not None
+            now = time.monotonic()
+            self._children[slot] = _Child(process, ours, now, Watchdog(process.pid, heartbeat, now))
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         theirs.close()
         del self._start_at[slot]
 
-    def _work(self, slot: int, ours: Connection, theirs: Connection) -> None:
+    def _work(self, slot: int, ours: Connection, theirs: Connection, heartbeat: Heartbeat) -> None:
         """Runs in the child. It keeps no copy of the supervisor's pipe ends, so they close if the supervisor dies."""
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         for pipe in (ours, *(child.pipe for child in self._children.values())):
@@ -125,7 +155,7 @@ class _Supervisor:
         self._children.clear()
         for listener in set(self._listeners) - {self._listeners[slot]}:
             listener.close()
-        Worker(self._shared, slot, self._listeners[slot], theirs, first=not self._serving).run()
+        Worker(self._shared, _name(slot), self._listeners[slot], theirs, heartbeat, first=not self._serving).run()
 
     def _hear(self, slot: int) -> None:
         child = self._children[slot]
@@ -144,19 +174,29 @@ class _Supervisor:
         else:
             raise StartupError(failure)
 
+    def _kill_the_frozen(self) -> None:
+        """A killed worker's connections close, and so does its pipe, which has it replaced like any that died."""
+        for child in self._children.values():
+            if not child.frozen and child.watchdog.finds_frozen(time.monotonic()):
+                details = {"worker": child.process.pid, "silent_s": round(child.watchdog.silent_s)}
+                log.error("A worker is frozen; killing it", extra=details)
+                child.frozen = True
+                child.process.kill()
+
     def _replace(self, slot: int) -> None:
         child = self._children.pop(slot)
         child.pipe.close()
         _reap(child.process, 1)
         if self._stopping:
+            self._check_stop(child.process)
             return
         if not self._serving:
             raise StartupError(f"a worker ended with status {child.process.exitcode} while starting")
         log.error(
             "A worker died; starting another", extra={"worker": child.process.pid, "status": child.process.exitcode}
         )
-        self._shared.board.clear_gauges(slot)
-        self._restarts += 1
+        forget_gauges(_name(slot))
+        self._metrics.add(names.WORKER_RESTARTS, 1)
         self._start_at[slot] = child.started_at + _RESTART_GAP_S
 
     def _announce(self) -> None:
@@ -167,15 +207,12 @@ class _Supervisor:
         log.info("Serving HTTP on %s%s", url, grpc, extra=details)
 
     def _post_metrics(self) -> None:
-        watcher = self._shared.watcher
-        report = Report(
-            counters={
-                "reloads": {(result,): count for result, count in watcher.reloads.items()},
-                "worker_restarts": {(): self._restarts},
-            },
-            gauges={"reload_failing": {(): int(watcher.error is not None)}},
-        )
-        self._shared.board.post(len(self._listeners), report)
+        watcher, embedded = self._shared.watcher, self._embedded
+        for result, count in watcher.reloads.items():
+            self._metrics.set(names.RELOADS, count, result)
+        self._metrics.set(names.RELOAD_FAILING, watcher.error is not None)
+        self._metrics.set(names.STORAGE_LOSSES, embedded.losses if embedded else 0)
+        self._metrics.set(names.DISK_FAILING, embedded is not None and embedded.write_failure is not None)
 
     def _stop(self) -> None:
         self._stopping = True
@@ -186,8 +223,18 @@ class _Supervisor:
         deadline = time.monotonic() + STOP_S
         for child in self._children.values():
             _reap(child.process, deadline - time.monotonic())
-        if self._serving:
-            log.info("Stopped")
+            self._check_stop(child.process)
+
+    def _check_stop(self, process: BaseProcess) -> None:
+        if process.exitcode != 0:
+            details = {"worker": process.pid, "status": process.exitcode}
+            log.error("A worker did not stop cleanly, so any events that it had queued are lost", extra=details)
+            self._stopped_cleanly = False
+
+
+def _name(slot: int) -> str:
+    """A worker has the name of the one that it replaces."""
+    return f"worker-{slot}"
 
 
 def _reap(process: BaseProcess, patience_s: float) -> None:

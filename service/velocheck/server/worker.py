@@ -7,6 +7,7 @@ import logging
 import signal
 import socket
 import ssl
+import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -22,11 +23,13 @@ from velocheck.engine import open_engine
 from velocheck.http.backend import Backend
 from velocheck.http.direct import DirectProtocol
 from velocheck.http.gate import Gate
-from velocheck.metrics import Board, Metrics
+from velocheck.metrics import MetricFiles, Metrics, MetricsFolder
 from velocheck.server.listeners import BACKLOG, address
 from velocheck.server.reload import Watcher
 from velocheck.server.settings import Settings, StartupError
+from velocheck.server.watchdog import Heartbeat
 from velocheck.stats import Recorder
+from velocheck_state.decisions.counters import Counters
 from velocheck_state.link import Unavailable, Unsuitable
 
 KEEP_ALIVE_S = 75
@@ -45,7 +48,7 @@ class Shared:
     redis_url: str
     app: FastAPI
     watcher: Watcher
-    board: Board
+    metrics_folder: MetricsFolder
     tls: ssl.SSLContext | None
 
 
@@ -75,33 +78,53 @@ class _Http(uvicorn.Server):
         yield
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await self.on_tick(0)  # Sets the Date header.
+        await self.on_tick(0)  # This sets the Date header.
         await super().startup(sockets)
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        # Closing a busy connection between two requests would fail the next. For a second, answers close it instead.
+        # Closing a busy connection between two requests would fail the next one. So for a second, each answer tells
+        # its client to close the connection instead.
         self.config.timeout_lame_duck = 1 if self.server_state.connections else 0
         await super().shutdown(sockets)
 
 
 class Worker:
-    """`supervisor` gets None once the worker serves, or the reason why it cannot. Its closing stops the worker."""
+    """`supervisor` gets None once the worker serves, or the reason why it cannot. Its closing stops the worker.
 
-    def __init__(self, shared: Shared, slot: int, listener: socket.socket, supervisor: Connection, first: bool) -> None:
+    A worker that is `first` starts with the server, and needs Redis to answer. One that replaces another does not.
+    """
+
+    def __init__(
+        self,
+        shared: Shared,
+        name: str,
+        listener: socket.socket,
+        supervisor: Connection,
+        heartbeat: Heartbeat,
+        first: bool,
+    ) -> None:
         self._shared = shared
         self._listener = listener
         self._supervisor = supervisor
+        self._heartbeat = heartbeat
         self._first = first
+        self._dropped_before_stop: int | None = None
         self._recorder = Recorder()
-        self._metrics = Metrics(shared.board, slot, self._recorder)
+        self._metrics = Metrics(MetricFiles(name), also=self._recorder.add)
         self._http = _Http(shared, lambda: self._tell(None))
 
     def run(self) -> None:
+        """Serve until told to stop. The process exits with status 1 if stopping drops events that it had queued."""
         try:
             uvloop.run(self._serve())
         except (StartupError, Unavailable, Unsuitable) as error:
             self._tell(str(error))
+        finally:
+            self._metrics.publish()
+            self._shared.metrics_folder.leave()
+        if self._dropped_before_stop is not None and self._metrics.dropped_ever > self._dropped_before_stop:
+            sys.exit(1)
 
     def _tell(self, failure: str | None) -> None:
         with contextlib.suppress(OSError):
@@ -110,6 +133,8 @@ class Worker:
     def _stop(self) -> None:
         asyncio.get_running_loop().remove_reader(self._supervisor.fileno())
         self._http.should_exit = True
+        if self._dropped_before_stop is None:
+            self._dropped_before_stop = self._metrics.dropped_ever
 
     async def _serve(self) -> None:
         settings, watcher = self._shared.settings, self._shared.watcher
@@ -118,6 +143,7 @@ class Worker:
         loop.add_signal_handler(signal.SIGTERM, self._stop)
         loop.add_signal_handler(signal.SIGHUP, watcher.hurry)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        self._heartbeat.keep_beating()
 
         async with contextlib.AsyncExitStack() as stack:
             engine = await stack.enter_async_context(
@@ -136,8 +162,10 @@ class Worker:
                 reload_error=lambda: watcher.error,
                 stopping=lambda: self._http.should_exit,
             ).attach(self._shared.app)
-            for job in (watcher.follow(engine.activate), self._metrics.run(engine), self._recorder.run(engine)):
+            recording = self._recorder.run(Counters(engine.link, engine.prefix))
+            for job in (watcher.follow(engine.activate), self._metrics.run(engine), recording):
                 await stack.enter_async_context(_running(job))
+            stack.callback(self._metrics.publish)  # This gives the recorder's last send the last answers.
             if settings.grpc_port:
                 from velocheck.grpc.server import serving  # gRPC's threads do not survive a fork.
 

@@ -1,0 +1,65 @@
+"""Every metric's name, meaning and labels."""
+
+from typing import Literal, NamedTuple
+
+from velocheck.metrics.tally import HISTOGRAM_EDGES_S
+
+
+class Family(NamedTuple):
+    """A counter's `name` lacks its `_total`. `mode` says how a gauge's values in the living processes combine.
+
+    Each of the `known` values of a counter's label is shown from the start, as 0, so that an alert sees its first rise.
+    """
+
+    kind: Literal["counter", "gauge", "histogram"]
+    name: str
+    meaning: str
+    labels: tuple[str, ...] = ()
+    known: tuple[str, ...] = ()
+    mode: str = ""
+
+
+def _counter(name: str, meaning: str, *labels: str, known: tuple[str, ...] = ()) -> Family:
+    return Family("counter", f"velocheck_{name}", meaning, labels, known)
+
+
+def _gauge(name: str, meaning: str, *labels: str, mode: str = "livesum") -> Family:
+    return Family("gauge", f"velocheck_{name}", meaning, labels, mode=mode)
+
+
+DECISIONS = _counter(
+    "decisions",
+    "Transactions decided, not counting duplicates.",
+    "decision",
+    known=("allow", "review", "challenge", "block"),
+)
+RULE_HITS = _counter("rule_hits", "Times that a rule fired.", "rule", "mode")
+DUPLICATES = _counter("duplicates", "Retries that got the first answer again.")
+DEGRADED = _counter("degraded", "Answers given without Redis.")
+DROPPED = _counter("dropped", "Degraded transactions that will never be counted in a window.")
+SHED = _counter("shed", "Requests refused because of overload.")
+HTTP_ERRORS = _counter("http_errors", "HTTP requests answered with an error.", "status")
+STORAGE_REFUSALS = _counter(
+    "storage_refusals",
+    "Times that Redis refused to store something.",
+    "code",
+    known=("OOM", "MISCONF", "READONLY", "NOREPLICAS", "NOPERM", "other"),
+)
+STORAGE_LOSSES = _counter("storage_losses", "Times that stored data was found to be gone.")
+RECOVERED = _counter("recovered", "Events that one worker left unfinished and another finished.")
+RELOADS = _counter("reloads", "Changes to the rule files.", "result", known=("ok", "failed"))
+WORKER_RESTARTS = _counter("worker_restarts", "Workers that died or froze, and were replaced.")
+
+WORKERS = _gauge("workers", "Workers that are serving.")
+RULESET_WORKERS = _gauge("ruleset_workers", "Workers that decide with each rule set.", "ruleset")
+RELOAD_FAILING = _gauge("reload_failing", "1 while the rule files are broken and the last good set serves.")
+REDIS_UP = _gauge("redis_up", "1 unless a worker finds Redis unavailable.", mode="livemin")
+CATCH_UP_QUEUE = _gauge("catch_up_queue", "Degraded transactions that wait to be counted.")
+DISK_FAILING = _gauge("disk_failing", "1 while the embedded Redis cannot write to its data folder.")
+
+SCORE_DURATION = Family(
+    "histogram", "velocheck_score_duration_seconds", "Time from a parsed transaction to its answer.", ("le",)
+)
+BUCKETS = (*map(str, HISTOGRAM_EDGES_S), "+Inf")
+
+FAMILIES = tuple(each for each in list(globals().values()) if isinstance(each, Family))
