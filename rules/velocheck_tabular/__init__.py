@@ -1,8 +1,21 @@
 """The one reader for transaction files, tables and lists, in the forms that people save them."""
 
+from velocheck_tabular.encodings import UNICODE, encoding_of
 from velocheck_tabular.errors import BadRow, FileError, quoted
 from velocheck_tabular.lookups import read_list, read_table
 from velocheck_tabular.sheet import Column, Sheet, open_sheet
 from velocheck_tabular.spelling import Spelling
 
-__all__ = ["BadRow", "Column", "FileError", "Sheet", "Spelling", "open_sheet", "quoted", "read_list", "read_table"]
+__all__ = [
+    "UNICODE",
+    "BadRow",
+    "Column",
+    "FileError",
+    "Sheet",
+    "Spelling",
+    "encoding_of",
+    "open_sheet",
+    "quoted",
+    "read_list",
+    "read_table",
+]

@@ -31,7 +31,7 @@ def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> tup
     wanted = {bare(name) for name in expected}
     best, index = (0, 0), 0
     for number, row in enumerate(rows):
-        names = {bare(cell) for cell in row} | {bare(_UNIT.sub("", cell[:200])) for cell in row}
+        names = {bare(cell[:1000]) for cell in row} | {bare(_UNIT.sub("", cell[:200])) for cell in row}
         words = sum(cell.strip()[:1].isalpha() for cell in row)
         likeness = (len(wanted & names - {""}), words)
         if likeness > best:

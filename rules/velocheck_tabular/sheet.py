@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from velocheck_tabular.errors import BadCell, BadColumn, BadRow, FileError, quoted
-from velocheck_tabular.formats import Grid, open_grid
+from velocheck_tabular.formats import open_grid
+from velocheck_tabular.grid import Grid
 from velocheck_tabular.headers import matches
 from velocheck_tabular.numbers import NumberReader
 from velocheck_tabular.source import open_source

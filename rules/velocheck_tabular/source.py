@@ -1,9 +1,6 @@
-"""A file's bytes and text, which can be read any number of times whether it is plain, gzipped or a pipe."""
+"""A file's bytes, which can be read any number of times whether it is plain, gzipped or a pipe."""
 
-import codecs
 import gzip
-import io
-import re
 import shutil
 import sys
 import tempfile
@@ -15,25 +12,18 @@ from pathlib import Path
 from typing import IO, cast
 
 from velocheck_tabular.errors import FileError
+from velocheck_tabular.limits import MAX_LOOKUP_BYTES, mebibytes
 from velocheck_tabular.spelling import Spelling
-
-_BLOCK = 1 << 20
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}|(?:[\x81-\x9f][\x40-\xff]){3}").search
-_UTF8_LETTER = re.compile(rb"[\xc3-\xc5][\x80-\xbf]").search
 
 
 class Source:
-    def __init__(self, name: str, path: Path, spelling: Spelling) -> None:
+    """A file that is `held` is a table or a list: all that is read from it stays in memory."""
+
+    def __init__(self, name: str, path: Path, spelling: Spelling, held: bool = False) -> None:
         self.name = name
         self.path = path
-        self._spelling = spelling
+        self.spelling = spelling
+        self._held = held
 
     @contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
@@ -49,61 +39,16 @@ class Source:
         except OSError as error:
             raise FileError(f"{self.name}: cannot be read: {error.strerror or error}") from None
 
-    @contextmanager
-    def text(self) -> Iterator[IO[str]]:
-        encoding = self._encoding
-        with self.binary() as file:
-            try:
-                yield io.TextIOWrapper(file, encoding, newline="")
-            except UnicodeError as error:
-                raise FileError(f"{self.name}: is not {encoding} text ({error}); {self._remedy}") from None
-
     @cached_property
-    def head(self) -> bytes:
+    def magic(self) -> bytes:
+        """The first bytes, by which a binary format is known."""
         with self.binary() as file:
-            return file.read(4096)
+            return file.read(4)
 
-    @cached_property
-    def _encoding(self) -> str:
-        for mark, encoding in _MARKS:
-            if self.head.startswith(mark):
-                return encoding
-        if self._spelling.encoding:
-            return self._spelling.encoding
-        for start, encoding in ((1, "utf-16-le"), (0, "utf-16-be")):
-            if self.head[start::2].count(0) > len(self.head) / 4 > self.head[1 - start :: 2].count(0):
-                return encoding
-        return "utf-8" if self._is_utf8() else self._western()
-
-    def _is_utf8(self) -> bool:
-        decoder = codecs.getincrementaldecoder("utf-8")()
-        try:
-            for block in self._blocks():
-                decoder.decode(block)
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError:
-            return False
-        return True
-
-    def _western(self) -> str:
-        """Accents stand among plain letters. Whole words of high bytes are a code page that cannot be guessed."""
-        line = 1
-        for block in self._blocks():
-            if found := _OTHER_SCRIPT(block) or _UTF8_LETTER(block):
-                line += block.count(b"\n", 0, found.start())
-                cause = "the file is neither all UTF-8 nor Western European text"
-                raise FileError(f"{self.name}:{line}: {cause}; {self._remedy}")
-            line += block.count(b"\n")
-        return "cp1252"
-
-    def _blocks(self) -> Iterator[bytes]:
-        with self.binary() as file:
-            while block := file.read(_BLOCK):
-                yield block
-
-    @property
-    def _remedy(self) -> str:
-        return self._spelling.remedy("--encoding with its encoding, such as cp1251 or shift_jis", "save it as UTF-8")
+    def check_unpacked(self, size: int) -> None:
+        if self._held and size > MAX_LOOKUP_BYTES:
+            limit = mebibytes(MAX_LOOKUP_BYTES)
+            raise FileError(f"{self.name}: unpacks to over the limit of {limit} for a table or a list")
 
 
 @contextmanager
@@ -115,6 +60,6 @@ def open_source(path: Path, spelling: Spelling) -> Iterator[Source]:
         return
     with ExitStack() as stack:
         copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="velocheck-"))
-        shutil.copyfileobj(sys.stdin.buffer if stdin else stack.enter_context(path.open("rb")), copy, _BLOCK)
+        shutil.copyfileobj(sys.stdin.buffer if stdin else stack.enter_context(path.open("rb")), copy, 1 << 20)
         copy.flush()
         yield Source("<stdin>" if stdin else str(path), Path(copy.name), spelling)

@@ -2,34 +2,85 @@
 
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
-from typing import Any
+from itertools import islice
+from typing import IO, Any
 from zipfile import BadZipFile
 
-from velocheck_tabular.errors import FileError
+from velocheck_tabular.errors import BadRow, FileError
+from velocheck_tabular.grid import Grid, RawRow
+from velocheck_tabular.headers import SEARCHED_ROWS, find_header
+from velocheck_tabular.limits import MAX_SHEET_ROWS, check_cells, check_columns
 from velocheck_tabular.source import Source
+from velocheck_tabular.xlsx_parts import BoundedArchive
+
+
+class Workbook(Grid):
+    """The sheet of an xlsx file that has the expected columns."""
+
+    def __init__(self, source: Source, expected: Collection[str]) -> None:
+        self._source = source
+        found = []
+        with open_workbook(source) as sheets:
+            for title, rows in sheets.items():
+                top = [["" if cell is None else str(cell).strip() for cell in r] for r in islice(rows, SEARCHED_ROWS)]
+                if any(map(any, top)):
+                    likeness, index = find_header(top, expected)
+                    found.append((likeness, title, index + 1, top[index]))
+        if not found:
+            raise FileError(f"{source.name}: is empty")
+        best, self._title, self._header_line, self.columns = max(found, key=lambda sheet: sheet[0])
+        rivals = [title for likeness, title, *_ in found if likeness[0] == best[0] > 0]
+        if len(rivals) > 1:
+            raise FileError(f"{source.name}: the sheets {rivals} all fit; save the one that is meant by itself")
+
+    def rows(self, needed: Collection[int]) -> Iterator[RawRow | BadRow]:
+        with open_workbook(self._source) as sheets:
+            for line, cells in enumerate(sheets[self._title], 1):
+                if line > self._header_line and any(cell is not None and str(cell).strip() for cell in cells):
+                    yield line, cells + [None] * (len(self.columns) - len(cells))
 
 
 @contextmanager
 def open_workbook(source: Source) -> Iterator[dict[str, Iterator[list[object]]]]:
     """The rows of each visible sheet, by its title."""
-    import openpyxl
-
     with source.binary() as file:
         try:
-            with warnings.catch_warnings(action="ignore"):  # They are about styles, which do not matter here.
-                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            with closing(book):
-                yield {sheet.title: _rows(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
+            with closing(_load(source, file)) as book:
+                visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+                yield {sheet.title: _rows(source.name, sheet) for sheet in visible}
         except (BadZipFile, KeyError, SyntaxError, ValueError, zlib.error):
             raise FileError(f"{source.name}: is not a whole .xlsx workbook; if it is a zip file, unpack it") from None
 
 
-def _rows(sheet: Any) -> Iterator[list[object]]:
+def _load(source: Source, file: IO[bytes]) -> Any:
+    """What `openpyxl.load_workbook` does, but through an archive that has limits."""
+    from openpyxl.reader.excel import ExcelReader
+    from openpyxl.xml.constants import SHARED_STRINGS
+
+    reader: Any = ExcelReader(file, read_only=True, data_only=True, keep_links=False)
+    reader.archive = archive = BoundedArchive(source, file)
+    with warnings.catch_warnings(action="ignore"):  # They are about styles, which do not matter here.
+        reader.read_manifest()
+        if strings := reader.package.find(SHARED_STRINGS):
+            archive.check_strings(strings.PartName[1:])
+        reader.read()
+    return reader.wb
+
+
+def _rows(file: str, sheet: Any) -> Iterator[list[object]]:
     sheet.reset_dimensions()  # Some programs record too small a size, which would cut the rows short.
-    for row in sheet.iter_rows():
-        yield [_value(cell) for cell in row]
+    for line, row in enumerate(sheet.iter_rows(), 1):
+        if line > MAX_SHEET_ROWS:
+            raise FileError(f"{file}: the sheet {sheet.title[:60]!r} is over the limit of {MAX_SHEET_ROWS:,} rows")
+        if not row:
+            yield []
+            continue
+        check_columns(f"{file}:{line}", len(row))
+        cells = [_value(cell) for cell in row]
+        check_cells(file, line, cells)
+        yield cells
 
 
 def _value(cell: Any) -> object:

@@ -1,6 +1,5 @@
 """YAML text to a tree that remembers where everything was written. Every scalar stays the string that was typed."""
 
-import codecs
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -12,17 +11,12 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from velocheck_rules.diagnostics import Diagnostic, RuleError, quoted
 from velocheck_rules.language.parser import CURLY_QUOTES
+from velocheck_tabular import UNICODE, encoding_of
 
 MAX_FILE_BYTES = 1 << 20
 MAX_ERRORS = 200
 _MAX_EXPANDED = 2 * MAX_FILE_BYTES
 _MAX_NESTING = 20
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 _INVISIBLE = re.compile("[\u00a0\u2007\u202f\u200b\u2060\ufeff]")
 _QUOTE_IT = (
@@ -119,7 +113,8 @@ class Report:
 
 
 def decode(file: str, data: bytes) -> str:
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8")
+    found = encoding_of(data, UNICODE)
+    encoding = found.name if found else "utf-8"  # Decoding then fails, and shows where.
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:

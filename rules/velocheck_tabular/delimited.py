@@ -1,0 +1,103 @@
+"""CSV and its kin."""
+
+import csv
+import re
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, islice
+
+from velocheck_tabular.errors import BadRow, FileError
+from velocheck_tabular.grid import Grid, RawRow
+from velocheck_tabular.headers import SEARCHED_ROWS, find_header
+from velocheck_tabular.limits import LONG_CELL, MAX_CELL_CHARACTERS, MAX_LINE_CHARACTERS, check_columns
+from velocheck_tabular.separators import find_separator, split
+from velocheck_tabular.source import Source
+from velocheck_tabular.text import line_batches, lines
+
+_SAMPLE_CHARACTERS = 1 << 18
+
+
+class Delimited(Grid):
+    def __init__(self, source: Source, expected: Collection[str]) -> None:
+        self._source = source
+        top = list(_first_lines(source))
+        self.separator = find_separator(top, ",;\t|", lambda rows: find_header(rows, expected)[0])
+        rows, ends = split(top, self.separator)
+        likeness, index = find_header(rows, expected)
+        if likeness < (0, 1):
+            if len(top[-1]) > MAX_CELL_CHARACTERS and not rows:
+                raise FileError(f"{source.name}:{len(top)}: {LONG_CELL}; shorten it")
+            raise FileError(f"{source.name}: has no header; put the column names in the first line")
+        self._header, self._header_end = rows[index], ends[index]
+        check_columns(f"{source.name}:{self._header_end}", len(self._header))
+        self.columns = [name.strip() for name in self._header]
+        while not self.columns[-1]:
+            self.columns.pop()
+
+    def rows(self, needed: Collection[int]) -> Iterator[RawRow | BadRow]:
+        name, width, header = self._source.name, len(self.columns), self._header
+        first = line = self._header_end + 1
+
+        def batches() -> Iterator[list[str]]:
+            """Quoted line breaks let a row span any number of lines, so a row has the limit of a line too."""
+            size = 0
+            for batch in line_batches(self._source):
+                began = line
+                yield batch
+                size = size + sum(map(len, batch)) if line == began else 0
+                if size > MAX_LINE_CHARACTERS:
+                    limit = f"the limit of {MAX_LINE_CHARACTERS:,} characters"
+                    raise FileError(f"{name}:{line}: the row is over {limit}; look for a stray quote")
+
+        body = islice(chain.from_iterable(batches()), self._header_end, None)
+        reader = csv.reader(body, delimiter=self.separator, skipinitialspace=True, strict=True)
+        while True:
+            try:
+                for cells in reader:
+                    following = first + reader.line_num
+                    if following - line > 1 and self._swallows_rows(cells, needed):
+                        raise FileError(
+                            f"{name}:{line}: a quote opens here and closes on line {following - 1}, which makes "
+                            'one value of these rows; remove the stray quotes, or write them as in "TV 55"""'
+                        )
+                    if len(cells) == width and cells[0].strip() and cells != header:
+                        yield line, cells
+                    elif cells != header and (text := "".join(cells).strip()) and text not in ("```", "\x1a"):
+                        fits = len(cells) >= width and not "".join(cells[width:]).strip()
+                        yield (line, cells) if fits else BadRow(name, line, self._misfit(cells))
+                    line = following
+                return
+            except csv.Error as error:
+                too_long = "field limit" in str(error)
+                detail = LONG_CELL if too_long else error
+                cause = f"a quote is not closed, or not doubled inside a value ({detail})"
+                if first + reader.line_num > line + 1:
+                    raise FileError(f"{name}:{line}: {cause}, and takes in the lines after it") from None
+                yield BadRow(name, line, f"{LONG_CELL}; shorten it" if too_long else cause)
+                line += 1
+
+    def _swallows_rows(self, cells: Sequence[str], needed: Collection[int]) -> bool:
+        """Whether each line of a row that spans several has the separators of a whole row.
+
+        Free text, such as an address, can fit by chance. So a column that is not read needs three lines that are alike.
+        """
+        spanning = {n for n, cell in enumerate(cells) if "\n" in cell or "\r" in cell}
+        text = self.separator.join(cell if n in spanning else "-" for n, cell in enumerate(cells))
+        counts = [line.count(self.separator) for line in re.split(r"[\r\n]+", text) if line.strip()]
+        if len(counts) < 2 or min(counts) < max(len(self.columns) - 1, 1):
+            return False
+        return not spanning.isdisjoint(needed) or (len(counts) > 2 and len(set(counts)) == 1)
+
+    def _misfit(self, cells: Sequence[str]) -> str:
+        cause = f"the header has {len(self.columns)} columns and this row has {len(cells)}"
+        if len(cells) > len(self.columns):
+            return f"{cause}; put quotes around a value that holds {self.separator!r}"
+        return f"{cause}; complete the row or remove it"
+
+
+def _first_lines(source: Source) -> Iterator[str]:
+    size = 0
+    for text in islice(lines(source), SEARCHED_ROWS):
+        yield text
+        size += len(text)
+        if size > _SAMPLE_CHARACTERS:
+            return
