@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 LOOPBACK = "127.0.0.1"
+SOURCE_FOLDERS = ("service", "rules", "state", "loadtest")
 _START_S = 120
 _STOP_S = 20
 
@@ -76,13 +77,20 @@ def http_child(command: Sequence[object], port: int, ready: str, env: Mapping[st
 
 
 @contextmanager
-def private_server(rules: Path, *, redis_url: str | None = None, grpc: bool = False) -> Iterator[Server]:
-    """`velocheck serve` with one worker on loopback. Without `redis_url`, its state is thrown away afterwards."""
+def private_server(
+    rules: Path, *, redis_url: str | None = None, grpc: bool = False, checkout: Path | None = None
+) -> Iterator[Server]:
+    """`velocheck serve` with one worker on loopback. Without `redis_url`, its state is thrown away afterwards.
+
+    With `checkout`, it runs the code in that folder, on the libraries that are installed here.
+    """
     port, grpc_port = free_ports(2)
     command = [sys.executable, "-m", "velocheck", "serve", "--rules", rules.absolute(), "--port", port]
     env = {"VELOCHECK_GRPC_PORT": str(grpc_port if grpc else 0)}
     if redis_url:
         env["VELOCHECK_REDIS"] = redis_url
+    if checkout:
+        env["PYTHONPATH"] = os.pathsep.join(str(checkout.absolute() / folder) for folder in SOURCE_FOLDERS)
     with http_child(command, port, "/readyz", env) as pid:
         yield Server(pid, port, grpc_port if grpc else 0)
 

@@ -105,3 +105,18 @@ def test_a_scenario_survives_the_failure_of_another_and_joins_earlier_results(tm
     saved = msgspec.json.decode(results.read_bytes(), type=dict[str, Entry])
     assert (list(saved), saved["soak"].outcome.note) == (["memory", "soak"], "earlier")
     assert len(saved["memory"].outcome.targets) == 3
+
+
+@needs_wrk
+def test_the_rate_is_compared_with_the_code_of_another_checkout(tmp_path):
+    for folder in ("service", "rules", "state", "loadtest"):
+        shutil.copytree(PAGE.parents[1] / folder, tmp_path / folder)
+    with (tmp_path / "service" / "velocheck" / "__main__.py").open("r+") as main:
+        code = main.read()
+        main.seek(0)
+        main.write(f"open({str(tmp_path / 'starts')!r}, 'a').write('.')\n{code}")
+    command = [sys.executable, "-m", "velocheck_loadtest.bench", "rate", "--quick", "--against", tmp_path]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert "rate, against the other" in run.stdout and "Redis CPU" in run.stdout
+    assert (tmp_path / "starts").read_text() == "..", "once to write the history, and once as a side"

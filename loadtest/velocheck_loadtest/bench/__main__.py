@@ -16,12 +16,12 @@ import msgspec
 import psutil
 from redis import Redis
 
-from velocheck_loadtest.bench import report
+from velocheck_loadtest.bench import against, report
 from velocheck_loadtest.bench.figures import Entry
 from velocheck_loadtest.bench.lab import Lab, Options
 from velocheck_loadtest.bench.scenarios import LONG, SCENARIOS
 from velocheck_loadtest.bench.sides import info
-from velocheck_loadtest.processes import RunError, unwind_on_termination
+from velocheck_loadtest.processes import SOURCE_FOLDERS, RunError, unwind_on_termination
 from velocheck_state.embedded import EmbeddedRedis
 
 _RESULTS = Path("docs/performance.json")
@@ -43,6 +43,9 @@ def main() -> int:
             try:
                 if name == "report":
                     _report(results)
+                elif arguments.against:
+                    with lab.stack:
+                        print(report.describe(against.compare(lab, arguments.against)), flush=True)
                 else:
                     entry = _run(lab, name)
                     print(f"{report.describe(entry.outcome)}\n\nTook {entry.seconds} s.", flush=True)
@@ -71,7 +74,14 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"), metavar="DIR", help="the peers' environment")
     parser.add_argument("--file", type=Path, help="transactions for the backtest scenario")
     parser.add_argument("--map", action="append", default=[], metavar="FIELD=COLUMN", help="for --file")
+    parser.add_argument("--against", type=Path, metavar="DIR", help="with rate: compare with a checkout; saves nothing")
     arguments = parser.parse_intermixed_args()
+    if arguments.against:
+        if arguments.scenarios != ["rate"] or arguments.results:
+            parser.error("--against goes with the scenario rate alone, and saves no results")
+        if missing := [folder for folder in SOURCE_FOLDERS if not (arguments.against / folder).is_dir()]:
+            parser.error(f"{arguments.against} is not a checkout of velocheck: it has no folder {missing[0]}")
+        return arguments
     if unknown := [name for name in arguments.scenarios if name not in (*SCENARIOS, "report")]:
         parser.error(f"no scenario {unknown[0]!r}; choose from {', '.join(SCENARIOS)}, report")
     folder = (arguments.results or _RESULTS).parent

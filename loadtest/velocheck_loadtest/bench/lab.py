@@ -102,9 +102,8 @@ class Lab:
 
     def warm(self, cards: int = CARDS, events: int | None = None) -> Path:
         """Thirty days of history up to now, scored by the engine under the reference rules."""
-        total, end_ms = events or self.warm_events, now_ms()
-        history = payments(workloads.shoppers(cards, total / (MONTH_MS / 1000)), end_ms - MONTH_MS)
-        bodies = (item.body for item in itertools.takewhile(lambda item: item.at_ms < end_ms, history))
+        total = events or self.warm_events
+        bodies = month_of_payments(cards, total)
         return self.state(
             f"warm-{cards}-cards-{total}-events", lambda store: preload(workloads.REFERENCE, store, bodies)
         )
@@ -117,9 +116,10 @@ class Lab:
         cards: int | None = CARDS,
         grpc: bool = False,
         warm_up: bool = True,
+        checkout: Path | None = None,
     ) -> Side:
         store = self.store(state)
-        server = self.stack.enter_context(private_server(rules, redis_url=store.url, grpc=grpc))
+        server = self.stack.enter_context(private_server(rules, redis_url=store.url, grpc=grpc, checkout=checkout))
         side = Side(server, self.bodies(cards), FRESH_ANSWER, store.redis)
         return self._warmed_up(side) if warm_up else side
 
@@ -158,6 +158,12 @@ class Lab:
 def _open_store(data: Path) -> Iterator[Store]:
     with EmbeddedRedis(data) as server, Redis.from_url(server.url, socket_timeout=60) as redis:
         yield Store(server.url, redis)
+
+
+def month_of_payments(cards: int, events: int) -> Iterator[dict[str, Any]]:
+    end_ms = now_ms()
+    history = payments(workloads.shoppers(cards, events / (MONTH_MS / 1000)), end_ms - MONTH_MS)
+    return (item.body for item in itertools.takewhile(lambda item: item.at_ms < end_ms, history))
 
 
 def batches(items: Iterable[T]) -> Iterator[list[T]]:
