@@ -4,8 +4,7 @@ import pytest
 
 from support.redis_servers import FLAVOURS, RedisCluster, RedisSentinels, eventually
 from velocheck.engine import dispatch
-from velocheck_state.link import Unavailable
-from velocheck_state.link.slots import slot_of
+from velocheck_state.link import Unavailable, slot_of
 
 
 @pytest.fixture(scope="module", params=FLAVOURS)

@@ -4,8 +4,7 @@ import pytest
 
 from support.links import increment, increment_once_back, linked
 from support.redis_servers import FLAVOURS, RedisCluster, free_port, wait_until
-from velocheck_state.link import Script, Unavailable, cluster
-from velocheck_state.link.slots import slot_of
+from velocheck_state.link import Script, Unavailable, cluster, slot_of
 
 # Shaped like the window scripts: it declares a key that never exists, and touches keys that it does not declare.
 ENTITY = Script("""#!lua
@@ -68,6 +67,20 @@ async def test_an_endless_migration_fails_only_its_own_slot(servers, monkeypatch
         list(migration)
         monkeypatch.undo()
         assert await update(link, b"{stuck}") == [1, 1, 1]
+
+
+async def test_a_full_primary_fails_its_own_calls_with_its_code(servers):
+    async with linked(servers.url) as link:
+        full = servers.owner(slot_of(b"{b}full"))
+        full.admin("CONFIG", "SET", "maxmemory", 1)
+        try:
+            with pytest.raises(Unavailable) as caught:
+                await increment(link, b"{b}full")
+            assert await increment(link, b"{c}full") == 1
+        finally:
+            full.admin("CONFIG", "SET", "maxmemory", 0)
+        assert caught.value.code == "OOM"
+        assert await increment(link, b"{b}full") == 1
 
 
 @pytest.mark.parametrize("servers", ["valkey"], indirect=True)

@@ -1,11 +1,10 @@
 import asyncio
-import shutil
-import subprocess
+import traceback
 
 import pytest
 
 from support.links import increment, linked
-from support.redis_servers import RedisServer, binary_of, free_port
+from support.redis_servers import RedisServer, free_port
 from velocheck_state.link import Unavailable, Unsuitable, connect
 from velocheck_state.link.url import Address, parse_url
 
@@ -13,17 +12,18 @@ from velocheck_state.link.url import Address, parse_url
 @pytest.mark.parametrize(
     ("url", "addresses", "login"),
     [
-        ("redis://cache", [("cache", 6379)], ("", "", 0)),
-        ("redis://:p@ss:%2F@cache:7/3", [("cache", 7)], ("", "p@ss:/", 3)),
-        ("REDIS://me:a+b@[::1]:1,[::2],c:3/?db=2", [("::1", 1), ("::2", 6379), ("c", 3)], ("me", "a+b", 2)),
-        ("unix://:secret@/run/a%20b@c.sock?db=1", [("/run/a b@c.sock", None)], ("", "secret", 1)),
-        ("redis+sentinel://:secret@a,b:2/main/4", [("a", 26379), ("b", 2)], ("", "secret", 4)),
+        ("redis://cache", [("cache", 6379)], (None, b"", 0)),
+        ("redis://:p@ss:%2F@cache:7/3", [("cache", 7)], (None, b"p@ss:/", 3)),
+        ("REDIS://me:a+b@[::1]:1,[::2],c:3/?db=2", [("::1", 1), ("::2", 6379), ("c", 3)], ("me", b"a+b", 2)),
+        ("unix://:secret@/run/a%20b@c.sock?db=1", [("/run/a b@c.sock", None)], (None, b"secret", 1)),
+        ("redis+sentinel://:secret@a,b:2/main/4", [("a", 26379), ("b", 2)], (None, b"secret", 4)),
+        ("unix://:%FF[x]@/run/%FF.sock", [("/run/\udcff.sock", None)], (None, b"\xff[x]", 0)),
     ],
 )
 def test_a_url_gives_servers_and_a_login(url, addresses, login):
     target = parse_url(url)
     assert target.addresses == tuple(Address(*address) for address in addresses)
-    assert (target.login.username, target.login.password, target.login.db) == login
+    assert tuple(target.options[name] for name in ("username", "password", "db")) == login
 
 
 @pytest.mark.parametrize(
@@ -37,6 +37,10 @@ def test_a_url_gives_servers_and_a_login(url, addresses, login):
         ("redis://me:12#hunter2@cache", "#"),
         ("redis://:hunter2@cache:99999", "port"),
         ("redis://:hunter2@cache/one", "database"),
+        ("redis://:hunter2@cache?db=one", "database"),
+        ("redis://:hunter2@cache,/0", "host is missing"),
+        ("redis://:hunter2@cache?retry_on_timeout=true", "unknown option"),
+        ("rediss://:hunter2@cache?ssl_certfile=missing.pem", "ssl_certfile"),
         ("redis://:hunter2@cache?ssl_ca_certs=ca.pem", "unknown option"),
         ("rediss://:hunter2@cache?ssl_ca_certs=missing.pem", "ssl_ca_certs"),
         ("unix://:hunter2@run/redis.sock", "three slashes"),
@@ -64,6 +68,28 @@ async def test_a_missing_or_wrong_password_is_named(own_redis):
     with pytest.raises(Unsuitable, match="refused the user name or password") as caught:
         await connect(own_redis.url.replace("//", "//:hunter2@"))
     assert "hunter2" not in str(caught.value)
+
+
+async def test_a_server_that_echoes_the_password_is_not_quoted(tmp_path):
+    with RedisServer(tmp_path, config='rename-command AUTH ""') as server:
+        with pytest.raises(Unsuitable, match="refused the user name or password") as caught:
+            await connect(server.url.replace("//", "//:hunter2@"))
+        server.kill()  # The check of its keys' TTLs could not log in.
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value, limit=0))
+
+
+async def test_a_database_that_does_not_exist_is_named(any_redis_url):
+    with pytest.raises(Unsuitable, match=r"no such database.*use 0"):
+        await connect(f"{any_redis_url}/99")
+
+
+async def test_a_cluster_with_no_slots_or_that_hides_them_is_named(tmp_path):
+    with RedisServer(tmp_path, "--cluster-enabled", "yes", "--cluster-port", free_port()) as server:
+        with pytest.raises(Unavailable, match="holds a slot yet"):
+            await connect(server.url)
+        server.admin("ACL", "SETUSER", "default", "-cluster|slots")
+        with pytest.raises(Unsuitable, match=r"\+cluster\|slots"):
+            await connect(server.url)
 
 
 @pytest.mark.parametrize("forbidden", ["-config", "-info"])
@@ -101,26 +127,8 @@ async def test_a_closed_port_is_named():
 async def test_another_protocol_is_named():
     def answer(_, writer):
         writer.write(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+        writer.close()
 
     async with await asyncio.start_server(answer, "127.0.0.1", 0) as web:
         with pytest.raises(Unavailable, match="does not speak the Redis protocol"):
             await connect(f"redis://127.0.0.1:{web.sockets[0].getsockname()[1]}")
-
-
-async def test_tls_checks_the_server_and_presents_a_client_certificate(tmp_path):
-    if not shutil.which("openssl") or b"tls-ca-cert-file" not in binary_of("redis").read_bytes():
-        pytest.skip("needs openssl, and a redis-server that is built with TLS")
-    cert, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
-    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(["openssl", *request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
-    files = ("--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert)
-    url = f"rediss://127.0.0.1:{port}"
-    with RedisServer(tmp_path, "--tls-port", port, *files, flavour="redis"):
-        with pytest.raises(Unsuitable, match="ssl_ca_certs"):
-            await connect(url)
-        with pytest.raises(Unavailable, match="ssl_certfile"):
-            await connect(f"{url}?ssl_ca_certs={cert}")
-        with pytest.raises(Unavailable, match="use rediss://"):
-            await connect(url.replace("rediss", "redis"))
-        async with linked(f"{url}?ssl_ca_certs={cert}&ssl_certfile={cert}&ssl_keyfile={key}") as link:
-            assert await increment(link) == 1

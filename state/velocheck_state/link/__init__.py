@@ -4,14 +4,14 @@ from functools import partial
 
 from velocheck_state.link.base import Function, Link, ReplyError, Script, Unavailable, Unsuitable
 from velocheck_state.link.cluster import Cluster
-from velocheck_state.link.handshake import FIRST_TIMEOUT_S, RETRY_TIMEOUT_S, open_server, opening, vet
-from velocheck_state.link.node import Node
+from velocheck_state.link.handshake import FIRST_TIMEOUT_S, RETRY_TIMEOUT_S, open_server
+from velocheck_state.link.node import Connector, Node
 from velocheck_state.link.pending import PendingLink
+from velocheck_state.link.primaries import Primaries, slot_of
 from velocheck_state.link.sentinel import connect_through_sentinels
-from velocheck_state.link.slots import parse_shards
 from velocheck_state.link.url import Address, Target, parse_url
 
-__all__ = ["Function", "Link", "ReplyError", "Script", "Unavailable", "Unsuitable", "connect"]
+__all__ = ["Function", "Link", "ReplyError", "Script", "Unavailable", "Unsuitable", "connect", "slot_of"]
 
 
 async def connect(url: str, *, stall_s: float | None = 2.0, required: bool = True) -> Link:
@@ -30,23 +30,32 @@ async def connect(url: str, *, stall_s: float | None = 2.0, required: bool = Tru
 
 
 async def _connect(target: Target, stall_s: float | None, timeout_s: float) -> Link:
+    connector = Connector(target.options, stall_s)
     if target.primary_name is not None:
-        return await connect_through_sentinels(target, stall_s, timeout_s)
+        return await connect_through_sentinels(target, connector, timeout_s)
     faults = []
     for address in target.addresses:
         try:
-            return await _connect_through(address, target, stall_s, timeout_s)
+            return await _connect_through(address, target, connector, timeout_s)
         except Unavailable as error:
-            faults.append(str(error))
-    raise Unavailable(". ".join(faults))
+            faults.append(error)
+    raise Unavailable.of_all(faults)
 
 
-async def _connect_through(address: Address, target: Target, stall_s: float | None, timeout_s: float) -> Link:
-    async with opening(address, target.login, stall_s, timeout_s) as connection:
-        if not await vet(connection):
-            if len(target.addresses) > 1:
-                raise Unsuitable(f"Redis at {address} is not in a cluster; name one host, or use redis+sentinel://")
-            return Node(connection, partial(open_server, address, target.login, stall_s))
-        slots = await connection.call("CLUSTER", "SLOTS")
-    connection.abort("it has told the slots")
-    return await Cluster.open(target, stall_s, parse_shards(slots, address), timeout_s)
+async def _connect_through(address: Address, target: Target, connector: Connector, timeout_s: float) -> Link:
+    opened, sharded = await open_server(address, target.options, timeout_s)
+    if not sharded and len(target.addresses) == 1:
+        return Node(connector.unopened(address).take_over(opened), connector)
+    await opened.disconnect(nowait=True)
+    if not sharded:
+        raise Unsuitable(f"Redis at {address} is not in a cluster; name one host, or use redis+sentinel://")
+    if address.port is None:
+        raise Unsuitable(f"Redis at {address} is in a cluster; name one of its hosts, as in redis://HOST:PORT")
+    # The server that has just answered is asked for the slots first.
+    primaries = Primaries((address, *(seed for seed in target.addresses if seed != address)), connector)
+    try:
+        await primaries.open(timeout_s)
+    except BaseException:
+        await primaries.close()
+        raise
+    return Cluster(primaries, connector.budget)

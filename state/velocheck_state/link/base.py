@@ -2,10 +2,19 @@
 
 import asyncio
 import hashlib
+import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 Argument = bytes | str | int
+
+PASSING_ERRORS = (
+    *("BUSY ", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "MISCONF", "NOREPLICAS", "OOM ", "READONLY"),
+    "ERR max number of clients",
+)
+"""How the errors begin that tell of the server's state, not of the call. They are raised as `Unavailable`."""
+
+log = logging.getLogger("velocheck.link")
 
 
 class Unavailable(Exception):
@@ -18,9 +27,15 @@ class Unavailable(Exception):
         super().__init__(message)
         self.code = code
 
+    @staticmethod
+    def of_all(faults: Sequence[BaseException]) -> "Unavailable":
+        """One error for several servers, with the first code that any of them gave."""
+        codes = (fault.code for fault in faults if isinstance(fault, Unavailable) and fault.code)
+        return Unavailable(". ".join(map(str, faults)), next(codes, None))
+
 
 class ReplyError(Exception):
-    """Redis refused the call for a reason that waiting will not cure."""
+    """Redis refused this call or this user, as with NOPERM. The message is its error, and the link stays usable."""
 
 
 class Unsuitable(Exception):
@@ -49,7 +64,8 @@ class Link(Protocol):
 
     A call is sent again only when Redis has said that it did not run it. Cancelling a future discards the reply and
     may not stop the call. Calls to one node run in the order made. One that Redis turns away (the script cache was
-    flushed, the slot moved) keeps its place ahead of all that are not yet written.
+    flushed, the slot moved) keeps its place ahead of all that are not yet written. Past the bound in `budget.py`, calls
+    fail at once and are not sent.
     """
 
     sharded: bool

@@ -1,45 +1,50 @@
 """One pipelined connection: the hot path.
 
-redis-py is not used here, because it takes a connection and a timer for each call, and sends a script again after a
-lost reply.
+redis-py opens the socket and logs in. This class then takes the socket over, because it is faster at carrying calls:
+the `link` benchmark sets the two side by side.
 """
 
 import asyncio
+import re
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import hiredis
+from redis.asyncio.connection import AbstractConnection
 
-from velocheck_state.link.base import Argument, ReplyError, Script, Unavailable, fail
+from velocheck_state.link.base import PASSING_ERRORS, Argument, ReplyError, Script, Unavailable, fail
+from velocheck_state.link.budget import Budget, pack, size_of
 from velocheck_state.link.url import Address
 
-MAX_OPEN_CALLS = 100_000
-MAX_UNSENT_BYTES = 128 << 20
+OFFER_AGAIN_S = 60.0
+"""How long after a function was refused it is offered again, since Redis may have room or allow it by then."""
 
 _STALL_TICKS = 4
-_PASSING = ("BUSY ", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "MISCONF", "NOREPLICAS", "OOM ", "READONLY", "ERR max num")
-_UNKNOWN = ("NOSCRIPT", "ERR Function not found")
+# These errors mean that a script did not run, and may yet if it is loaded again or is not called as a function.
+_NOT_LOADED = re.compile("NOSCRIPT|ERR Function not found|NOPERM .* to run the 'fcall' command")
 
-# The future, then a command and None, or else the arguments of a script and that script.
-_Call = tuple[asyncio.Future[Any], tuple[Argument, ...], Script | None]
+# The future; a command and None, or else a script's arguments and that script; and the bytes charged to the budget.
+_Call = tuple[asyncio.Future[Any], tuple[Argument, ...], Script | None, int]
 
 
 class Connection(asyncio.Protocol):
     """Matches replies to calls by order. Once lost it stays lost, and fails every call at once."""
 
-    def __init__(self, address: Address, stall_s: float | None = None) -> None:
+    def __init__(self, address: Address, budget: Budget, stall_s: float | None) -> None:
         self.address = address
         self.fault: str | None = "not connected yet"
+        self._fault_code: str | None = None
         self._loop = asyncio.get_running_loop()
         self.lost = asyncio.Event()
         self._transport: asyncio.Transport | None = None
         self._reader = hiredis.Reader(replyError=ReplyError)
         self._open: deque[_Call] = deque()
         self._unsent: list[bytes] = []
-        self._congested = False
+        self._budget, self._waiting_bytes = budget, 0
         self._loads: dict[Script, asyncio.Future[Any]] = {}
         self._functions: dict[Script, str] = {}
+        self._next_offer: asyncio.TimerHandle | None = None
         # After a flush of scripts: the calls turned away, and those made since. Both wait until no call is open.
         self._turned_away: list[_Call] = []
         self._held: list[_Call] = []
@@ -50,6 +55,21 @@ class Connection(asyncio.Protocol):
     @property
     def idle(self) -> bool:
         return not self._open
+
+    def take_over(self, opened: AbstractConnection) -> Self:
+        """Use the socket of a redis-py connection that awaits no reply."""
+        # redis-py has no public way to part with its stream. It is kept here, as it closes the socket when collected.
+        self._stream, opened._writer = opened._writer, None
+        assert self._stream is not None
+        assert opened._reader is not None
+        self._transport = cast(asyncio.Transport, self._stream.transport)
+        self.fault = None
+        if self._transport.is_closing() or opened._reader.at_eof():
+            self._loop.call_soon(self.connection_lost, None)
+        else:
+            self._transport.set_protocol(self)
+            self._watch()
+        return self
 
     def call(self, command: str, *args: Argument) -> asyncio.Future[Any]:
         return self._submit((command, *args), None)
@@ -64,36 +84,25 @@ class Connection(asyncio.Protocol):
             if not self._transport.is_closing():
                 self._transport.write(data)
 
-    def abort(self, fault: str) -> None:
+    def abort(self, fault: str, code: str | None = None) -> None:
         """Give the connection up, failing every call that has no reply."""
         if self.lost.is_set():
             return
-        self.fault = fault
+        self.fault, self._fault_code = fault, code
         self.lost.set()
-        if self._watchdog is not None:
-            self._watchdog.cancel()
+        for timer in filter(None, (self._watchdog, self._next_offer)):
+            timer.cancel()
         if self._transport is not None:
             self._transport.abort()
         self._unsent.clear()
         for calls in (self._turned_away, self._open, self._held):
-            for future, _, _ in calls:
-                fail(future, self._unavailable(fault))
+            for future, *_ in calls:
+                fail(future, self._unavailable(fault, code))
             calls.clear()
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        self._transport.set_write_buffer_limits(high=MAX_UNSENT_BYTES)
-        self.fault = None
-        self._watch()
+        self._charge(-self._waiting_bytes)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.abort(f"the connection was lost ({exc})" if exc else "the server closed the connection")
-
-    def pause_writing(self) -> None:
-        self._congested = True
-
-    def resume_writing(self) -> None:
-        self._congested = False
 
     def data_received(self, data: bytes) -> None:
         self._silent_ticks = 0
@@ -105,6 +114,7 @@ class Connection(asyncio.Protocol):
                     self.abort(str(reply) if type(reply) is ReplyError else "the server spoke out of turn")
                     return
                 call = calls.popleft()
+                self._charge(-call[3])
                 if type(reply) is ReplyError:
                     self._refused(call, reply)
                 elif not call[0].done():
@@ -117,32 +127,40 @@ class Connection(asyncio.Protocol):
     def _submit(self, command: tuple[Argument, ...], script: Script | None) -> asyncio.Future[Any]:
         future = self._loop.create_future()
         if self.fault is not None:
-            return fail(future, self._unavailable(self.fault))
-        if self._congested or len(self._open) + len(self._held) >= MAX_OPEN_CALLS:
+            return fail(future, self._unavailable(self.fault, self._fault_code))
+        if not self._budget.admits(self._waiting_bytes):
             return fail(future, self._unavailable("too many calls are waiting for it"))
         if self._turned_away:
-            self._held.append((future, command, script))
+            size = size_of(pack(command), len(command))
+            self._held.append((future, command, script, size))
+            self._charge(size)
         else:
-            self._write((future, command, script))
+            self._write(future, command, script)
         return future
 
-    def _write(self, call: _Call) -> None:
-        _, command, script = call
-        if script is not None:
+    def _write(self, future: asyncio.Future[Any], command: tuple[Argument, ...], script: Script | None = None) -> None:
+        if script is None:
+            packed = pack(command)
+        else:
             name = self._functions.get(script)
-            command = (("FCALL", name) if name else ("EVALSHA", script.sha)) + command
-        packed = hiredis.pack_command(command)  # type: ignore[arg-type]  # Its stub allows one argument.
-        if script is not None and script not in self._loads:
-            self._load(script)
+            packed = pack((("FCALL", name) if name else ("EVALSHA", script.sha)) + command)
+            if script not in self._loads:
+                self._load(script)
         if not self._unsent:
             self._loop.call_soon(self.flush)
         self._unsent.append(packed)
-        self._open.append(call)
+        size = size_of(packed, len(command))
+        self._open.append((future, command, script, size))
+        self._charge(size)
+
+    def _charge(self, size: int) -> None:
+        self._waiting_bytes += size
+        self._budget.used += size
 
     def _load(self, script: Script) -> None:
         load = self._loads[script] = self._loop.create_future()
         load.add_done_callback(lambda load: load.exception())  # Should it fail, the call behind it finds out why.
-        self._write((load, ("SCRIPT", "LOAD", script.source), None))
+        self._write(load, ("SCRIPT", "LOAD", script.source))
         if script.function:
             self._offer(script, *script.function)
 
@@ -152,22 +170,30 @@ class Connection(asyncio.Protocol):
         def adopt(trial: asyncio.Future[Any]) -> None:
             if not trial.exception():
                 self._functions[script] = name
+            elif self.fault is None and self._next_offer is None:
+                self._next_offer = self._loop.call_later(OFFER_AGAIN_S, self._forget_refused_offers)
 
         load, trial = self._loop.create_future(), self._loop.create_future()
         load.cancel()
         trial.add_done_callback(adopt)
-        self._write((load, ("FUNCTION", "LOAD", source), None))
-        self._write((trial, ("FCALL", name, 0), None))
+        self._write(load, ("FUNCTION", "LOAD", source))
+        self._write(trial, ("FCALL", name, 0))
+
+    def _forget_refused_offers(self) -> None:
+        self._next_offer = None
+        self._loads = {script: load for script, load in self._loads.items() if script in self._functions}
 
     def _refused(self, call: _Call, error: ReplyError) -> None:
-        future, _, script = call
+        future, _, script, size = call
         message = str(error)
-        if script is not None and message.startswith(_UNKNOWN):
+        if script is not None and _NOT_LOADED.match(message):
             self._turned_away.append(call)
-        elif message.startswith(_PASSING):
-            fail(future, self._unavailable(message, message.split()[0]))
-            if message.startswith("READONLY"):  # It was demoted; its name may lead to the new primary by now.
-                self.abort("it has become a read-only replica")
+            self._charge(size)
+        elif message.startswith(PASSING_ERRORS):
+            code = message.split()[0]
+            fail(future, self._unavailable(message, code))
+            if code == "READONLY":  # It was demoted; its name may lead to the new primary by now.
+                self.abort("it has become a read-only replica", code)
         else:
             fail(future, error)
 
@@ -175,16 +201,17 @@ class Connection(asyncio.Protocol):
         """Send again what a flush of scripts or functions turned away, then what was held back behind it."""
         turned_away, held = self._turned_away, self._held
         self._turned_away, self._held = [], []
+        self._charge(-self._waiting_bytes)
         unloadable = {script for script, load in self._loads.items() if load.exception()}
         self._loads.clear()
         self._functions.clear()
-        for future, command, script in turned_away:
+        for future, command, script, _ in turned_away:
             if script in unloadable:
-                self._write((future, ("EVAL", script.source, *command), None))
+                self._write(future, ("EVAL", script.source, *command))
             else:
-                self._write((future, command, script))
-        for call in held:
-            self._write(call)
+                self._write(future, command, script)
+        for future, command, script, _ in held:
+            self._write(future, command, script)
 
     def _watch(self) -> None:
         """Count ticks rather than seconds, so that a pause of this process is not blamed on the server."""

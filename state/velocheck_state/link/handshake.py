@@ -1,17 +1,19 @@
-"""Opening a connection, and checking that the server can be trusted with windows."""
+"""Opening a connection through redis-py, and checking that the server can be trusted with windows."""
 
 import asyncio
 import os
+import re
 import socket
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from velocheck_state.link.base import ReplyError, Unavailable, Unsuitable
-from velocheck_state.link.connection import Connection
-from velocheck_state.link.log import log
-from velocheck_state.link.url import Address, Login
+from redis import exceptions
+from redis.asyncio.connection import AbstractConnection
+
+from velocheck_state.link.base import PASSING_ERRORS, Unavailable, Unsuitable, log
+from velocheck_state.link.url import Address, Options
 
 FIRST_TIMEOUT_S = 10.0
 RETRY_TIMEOUT_S = 2.0
@@ -19,58 +21,89 @@ RETRY_TIMEOUT_S = 2.0
 _NEEDS_REDIS_7 = "#!lua flags=no-writes,allow-stale\nreturn 1"
 
 
+async def open_server(address: Address, options: Options, timeout_s: float) -> tuple[AbstractConnection, bool]:
+    """A connection that is logged in to a suitable server, and whether that server is part of a cluster."""
+    opened = address.pool(options).make_connection()  # type: ignore[no-untyped-call]
+    try:
+        async with explaining(address, options, timeout_s):
+            await opened.connect()
+            return opened, await _vet(opened, address)
+    except BaseException:
+        await opened.disconnect(nowait=True)
+        raise
+
+
 @asynccontextmanager
-async def opening(address: Address, login: Login, stall_s: float | None, timeout_s: float) -> AsyncIterator[Connection]:
-    """Connect and log in. The connection stays open only if the block ends well and in time."""
-    connection = Connection(address, stall_s)
+async def explaining(
+    address: Address, options: Options, timeout_s: float, login: str = "redis://:PASSWORD@HOST"
+) -> AsyncIterator[None]:
+    """Limit the block's time, and turn redis-py's errors into ones that name the cause and the remedy."""
     try:
-        try:
-            async with asyncio.timeout(timeout_s):
-                await _dial(connection, login.tls)
-                await _log_in(connection, login)
-                yield connection
-        except BaseException:
-            connection.abort("it could not be opened")
-            raise
-    except TimeoutError:
-        raise Unavailable(f"Redis at {address} did not answer within {timeout_s:g} s; {_tls_hint(login)}") from None
-    except ssl.SSLCertVerificationError as error:
-        raise Unsuitable(
-            f"The certificate of Redis at {address} is not trusted ({error.verify_message}); use the host name that "
+        async with asyncio.timeout(timeout_s):
+            yield
+    except (TimeoutError, exceptions.TimeoutError):
+        raise Unavailable(f"Redis at {address} did not answer within {timeout_s:g} s; {_tls_hint(options)}") from None
+    except exceptions.RedisError as error:
+        if error.status_code or isinstance(error, exceptions.ResponseError):
+            raise _refusal(error, f"Redis at {address}", login) from None
+        raise _failure(error, address, options) from None
+
+
+def _refusal(error: exceptions.RedisError, where: str, login: str) -> Exception:
+    if _is_passing(error):
+        return Unavailable(f"{where} is unavailable: {_words(error)}", error.status_code)
+    if error.status_code == "DENIED":
+        return Unsuitable(f"{where} is in protected mode; give it a password, and put that in the URL")
+    if error.status_code == "NOAUTH":
+        return Unsuitable(f"{where} needs a password; give it in the URL, as in {login}")
+    # This error is not quoted, because a server that does not know AUTH echoes its arguments.
+    if isinstance(error, exceptions.AuthenticationError) or "auth" in str(error).lower():
+        return Unsuitable(f"{where} refused the user name or password; correct them in the URL, as in {login}")
+    if re.search("DB index|SELECT", str(error)):
+        return Unsuitable(f"{where} has no such database ({error}); use 0, with a namespace")
+    return Unsuitable(f"{where} refused a command that velocheck needs: {error}")
+
+
+def _failure(error: exceptions.RedisError, address: Address, options: Options) -> Exception:
+    cause = error.__cause__
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return Unsuitable(
+            f"The certificate of Redis at {address} is not trusted ({cause.verify_message}); use the host name that "
             "it was issued to, and name its authority with ?ssl_ca_certs=FILE"
-        ) from None
-    except OSError as error:
-        plain = error.errno and not isinstance(error, ssl.SSLError | socket.gaierror)
-        cause = os.strerror(error.errno or 0) if plain else str(error) or _tls_hint(login)
-        raise Unavailable(f"Cannot connect to Redis at {address}: {cause}") from None
-    except ReplyError as error:
-        raise Unsuitable(f"Redis at {address} refused a command that velocheck needs: {error}") from None
+        )
+    if isinstance(error, exceptions.InvalidResponse):
+        reason = f"it does not speak the Redis protocol; {_tls_hint(options)}"
+    elif cause is None or isinstance(cause, ssl.SSLError | ConnectionResetError | BrokenPipeError):
+        reason = f"it closed the connection; {_tls_hint(options)}"
+    elif isinstance(cause, OSError) and cause.errno and not isinstance(cause, socket.gaierror):
+        reason = os.strerror(cause.errno)
+    else:
+        reason = str(cause)
+    return Unavailable(f"Cannot connect to Redis at {address}: {reason}")
 
 
-async def open_server(
-    address: Address, login: Login, stall_s: float | None, timeout_s: float = RETRY_TIMEOUT_S
-) -> Connection:
-    async with opening(address, login, stall_s, timeout_s) as connection:
-        await vet(connection)
-    return connection
+def _tls_hint(options: Options) -> str:
+    if "tls" in options:
+        return "check that it speaks TLS, and whether it wants ?ssl_certfile=FILE&ssl_keyfile=FILE"
+    return "if it expects TLS, use rediss://"
 
 
-async def vet(connection: Connection) -> bool:
+async def _vet(opened: AbstractConnection, address: Address) -> bool:
     """Refuse a server that is too old or may evict, or is not ready. Returns whether it is part of a cluster."""
-    where = f"Redis at {connection.address}"
-    info = await _info(connection)
+    where = f"Redis at {address}"
+    text = await _ask(opened, "INFO")
+    lines = text.decode(errors="replace").splitlines() if isinstance(text, bytes) else []
+    info = dict(line.split(":", 1) for line in lines if ":" in line)
     if "sentinel" in (info.get("redis_mode"), info.get("server_mode")):
-        raise Unsuitable(f"{where} is a sentinel; use redis+sentinel://{connection.address}/NAME")
+        raise Unsuitable(f"{where} is a sentinel; use redis+sentinel://{address}/NAME")
     if info.get("loading") == "1":
-        raise Unavailable(f"{where} is still loading its data")
-    try:
-        await connection.call("EVAL", _NEEDS_REDIS_7, 0)
-    except ReplyError as error:
-        if "compiling" not in str(error):
-            raise Unsuitable(f"{where} does not run scripts ({error}); allow this user +@scripting") from None
+        raise Unavailable(f"{where} is still loading its data", "LOADING")
+    if isinstance(trial := await _ask(opened, "EVAL", _NEEDS_REDIS_7, 0), Exception):
+        if "compiling" not in str(trial):
+            raise Unsuitable(f"{where} does not run scripts ({trial}); allow this user +@scripting")
         version = info.get("redis_version", "6 or older")
-        raise Unsuitable(f"{where} is version {version}; upgrade to Redis 7 or later, or to Valkey") from None
-    policy = info.get("maxmemory_policy") or await _configured_policy(connection)
+        raise Unsuitable(f"{where} is version {version}; upgrade to Redis 7 or later, or to Valkey")
+    policy = info.get("maxmemory_policy") or await _configured_policy(opened)
     if policy is None:
         log.warning("%s hides its maxmemory-policy; make sure that it is noeviction, or counts may be too low", where)
     elif policy != "noeviction":
@@ -78,70 +111,32 @@ async def vet(connection: Connection) -> bool:
             f"{where} may evict keys (maxmemory-policy is {policy}), which would silently empty windows; "
             "set maxmemory-policy to noeviction"
         )
-    if info:
-        sharded = info.get("cluster_enabled") == "1"
-    else:
-        sharded = await _if_allowed(connection, "CLUSTER", "SLOTS") is not None
+    sharded = info.get("cluster_enabled") == "1" if info else isinstance(await _ask(opened, "CLUSTER", "SLOTS"), list)
     if not sharded and info.get("role") == "slave":
-        raise Unavailable(f"{where} is a read-only replica; velocheck needs the primary")
+        raise Unavailable(f"{where} is a read-only replica; velocheck needs the primary", "READONLY")
     return sharded
 
 
-async def _dial(connection: Connection, tls: ssl.SSLContext | None) -> None:
-    loop = asyncio.get_running_loop()
-    host, port = connection.address
-    if port is None:
-        await loop.create_unix_connection(lambda: connection, host)
-    else:
-        transport, _ = await loop.create_connection(lambda: connection, host, port, ssl=tls)
-        if not transport.is_closing():
-            transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+async def _configured_policy(opened: AbstractConnection) -> str | None:
+    reply = await _ask(opened, "CONFIG", "GET", "maxmemory-policy")
+    return reply[1].decode() if reply and isinstance(reply, list) else None
 
 
-async def _log_in(connection: Connection, login: Login) -> None:
-    where = f"Redis at {connection.address}"
-    credentials = [login.username, login.password] if login.username else [login.password]
+async def _ask(opened: AbstractConnection, *command: str | int) -> Any:
+    """The reply. If the server forbids or does not know this command, its error is returned rather than raised."""
+    await opened.send_command(*command)
     try:
-        if any(credentials):
-            await connection.call("AUTH", *map(os.fsencode, credentials))
-        else:
-            await connection.call("PING")
-    except ReplyError as error:  # Not quoted: a server that does not know AUTH echoes its arguments.
-        if str(error).startswith("DENIED"):
-            raise Unsuitable(f"{where} is in protected mode; give it a password, and put that in the URL") from None
-        if any(credentials):
-            raise Unsuitable(f"{where} refused the user name or password; correct them in the URL") from None
-        if str(error).startswith("NOAUTH"):
-            raise Unsuitable(f"{where} needs a password; give it in the URL, as in redis://:PASSWORD@HOST") from None
-    except Unavailable as error:
-        if connection.lost.is_set():
-            raise Unavailable(f"{error}; {_tls_hint(login)}") from None
-        raise
-    if login.db:
-        try:
-            await connection.call("SELECT", login.db)
-        except ReplyError as error:
-            raise Unsuitable(f"{where} has no database {login.db} ({error}); use 0, with a namespace") from None
+        return await opened.read_response()
+    except exceptions.ResponseError as error:
+        if _is_passing(error) or error.status_code == "DENIED":
+            raise
+        return error
 
 
-async def _info(connection: Connection) -> dict[str, str]:
-    text = (await _if_allowed(connection, "INFO") or b"").decode(errors="replace")
-    return dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+def _is_passing(error: exceptions.RedisError) -> bool:
+    return _words(error).startswith(PASSING_ERRORS)
 
 
-async def _configured_policy(connection: Connection) -> str | None:
-    reply = await _if_allowed(connection, "CONFIG", "GET", "maxmemory-policy")
-    return reply[1].decode() if reply else None
-
-
-async def _if_allowed(connection: Connection, command: str, *args: str) -> Any:
-    try:
-        return await connection.call(command, *args)
-    except ReplyError:
-        return None
-
-
-def _tls_hint(login: Login) -> str:
-    if login.tls:
-        return "check that it speaks TLS, and whether it wants ?ssl_certfile=FILE&ssl_keyfile=FILE"
-    return "if it expects TLS, use rediss://"
+def _words(error: exceptions.RedisError) -> str:
+    """The error as Redis sent it. redis-py takes the first word off those that it knows."""
+    return f"{error.status_code} {str(error).removeprefix(f'{error.status_code} ')}"

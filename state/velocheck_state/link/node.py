@@ -2,25 +2,44 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from velocheck_state.link.base import Argument, Script, Unavailable, Unsuitable
+from velocheck_state.link.base import Argument, Script, Unavailable, Unsuitable, log
+from velocheck_state.link.budget import Budget
 from velocheck_state.link.connection import Connection
-from velocheck_state.link.log import log
+from velocheck_state.link.handshake import RETRY_TIMEOUT_S, open_server
+from velocheck_state.link.url import Address, Options
 
 RECONNECT_PAUSE_S = 0.1
 
 T = TypeVar("T")
 
 
+@dataclass(frozen=True)
+class Connector:
+    """Makes the connections of one link, which share a login and a budget."""
+
+    options: Options = field(repr=False)
+    stall_s: float | None
+    budget: Budget = field(default_factory=Budget)
+
+    def unopened(self, address: Address) -> Connection:
+        return Connection(address, self.budget, self.stall_s)
+
+    async def open(self, address: Address, timeout_s: float = RETRY_TIMEOUT_S) -> Connection:
+        opened, _ = await open_server(address, self.options, timeout_s)
+        return self.unopened(address).take_over(opened)
+
+
 class Node:
-    """Keeps one connection open. While there is none, calls fail at once."""
+    """Keeps one connection open, to whatever `address` is at the time. While there is none, calls fail at once."""
 
     sharded = False
 
-    def __init__(self, connection: Connection, reopen: Callable[[], Awaitable[Connection]]) -> None:
-        self.connection = connection
-        self._keeper = asyncio.create_task(self._keep(reopen))
+    def __init__(self, connection: Connection, connector: Connector) -> None:
+        self.connection, self.address = connection, connection.address
+        self._keeper = asyncio.create_task(self._keep(connector))
 
     @property
     def connected(self) -> bool:
@@ -41,17 +60,17 @@ class Node:
         self.connection.abort("the link is closed")
         await asyncio.wait([self._keeper])
 
-    async def _keep(self, reopen: Callable[[], Awaitable[Connection]]) -> None:
+    async def _keep(self, connector: Connector) -> None:
         while True:
             if self.connected:
                 await self.connection.lost.wait()
                 log.warning("Lost Redis at %s: %s", self.connection.address, self.connection.fault)
-            self.connection = await keep_trying(reopen)
+            self.connection = await keep_trying(lambda: connector.open(self.address))
             log.info("Connected to Redis at %s", self.connection.address)
 
 
 async def keep_trying(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Repeat an attempt to connect until it succeeds, logging each new cause of failure."""
+    """Repeat an attempt until it succeeds, logging each new cause of failure."""
     reported = ""
     while True:
         try:

@@ -1,11 +1,17 @@
-"""Redis URLs. No message here quotes the URL: in a malformed one, any part may be the password."""
+"""Redis URLs, as options for redis-py. No message quotes the URL: in a malformed one, any part may be the password."""
 
+import re
 import ssl
 from dataclasses import dataclass, field
-from typing import NamedTuple
-from urllib.parse import SplitResult, unquote, urlsplit
+from typing import Any, NamedTuple
+from urllib.parse import SplitResult, parse_qs, unquote, urlsplit
+
+from redis.asyncio import connection as redis_py
 
 from velocheck_state.link.base import Unsuitable
+
+Options = dict[str, Any]
+"""What a redis-py `ConnectionPool` takes, but for the address."""
 
 _FORMS = (
     "use redis://[USER:PASSWORD@]HOST[:PORT][/DB], rediss://... for TLS, unix:///PATH or "
@@ -14,6 +20,8 @@ _FORMS = (
 _SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_check_hostname")
 _SENTINEL_OPTIONS = ("sentinel_username", "sentinel_password")
+# The link reads RESP2, sets its own time limits, and sends no command that a narrow ACL would log as refused.
+_FIXED: Options = {"protocol": 2, "socket_timeout": None, "socket_connect_timeout": None, "driver_info": None}
 
 
 class Address(NamedTuple):
@@ -27,15 +35,9 @@ class Address(NamedTuple):
             return self.host
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
-
-@dataclass(frozen=True)
-class Login:
-    """How to open a session with a server."""
-
-    username: str = ""
-    password: str = field(default="", repr=False)
-    db: int = 0
-    tls: ssl.SSLContext | None = None
+    def pool(self, options: Options) -> redis_py.ConnectionPool:
+        place: Options = {"path": self.host} if self.port is None else {"host": self.host, "port": self.port}
+        return redis_py.ConnectionPool(**place, **options)
 
 
 @dataclass(frozen=True)
@@ -43,90 +45,83 @@ class Target:
     """A parsed URL. With `primary_name`, the addresses are those of sentinels."""
 
     addresses: tuple[Address, ...]
-    login: Login
-    primary_name: str | None = None
-    sentinel_login: Login = Login()
+    primary_name: str | None
+    options: Options = field(repr=False)
+    sentinel_options: Options = field(repr=False)
+
+
+class _TlsConnection(redis_py.SSLConnection):
+    """redis-py would trust the system's authorities as well as `ssl_ca_certs`, so it is given a context ready made."""
+
+    def __init__(self, tls: ssl.SSLContext, **options: Any) -> None:
+        super().__init__(**options)
+        self.ssl_context.context = tls
 
 
 def parse_url(url: str) -> Target:
+    """redis-py reads a URL with one host. This adds several hosts and sentinels, and refuses what it would guess at."""
     try:
         parts = urlsplit(url.strip().replace("[", "%5B").replace("]", "%5D"))  # It takes only one IPv6 host.
+        _check(parts)
+        name, servers = _read_servers(parts)
     except ValueError:
-        raise _bad("it cannot be read") from None
+        raise _bad("a host, port or database is malformed") from None
+    given = servers[0]
+    if parts.scheme == "unix":
+        addresses = [Address(unquote(parts.path, errors="surrogateescape"), None)]  # A path need not be UTF-8.
+    elif all("host" in server for server in servers):
+        addresses = [Address(server["host"], server.get("port", 26379 if name else 6379)) for server in servers]
+    else:
+        raise _bad("a host is missing")
+    shared = _FIXED | {"connection_class": given.get("connection_class", redis_py.Connection)}
+    if parts.scheme.startswith("rediss"):
+        shared |= {"connection_class": _TlsConnection, "tls": _tls_context(given)}
+    password = unquote(parts.password or "", errors="surrogateescape").encode(errors="surrogateescape")  # Nor need it.
+    login = {"username": given.get("username"), "password": password, "db": given.get("db", 0)}
+    sentinel_login = {"username": given.get("sentinel_username"), "password": given.get("sentinel_password")}
+    return Target(tuple(addresses), name, shared | login, shared | sentinel_login)
+
+
+def _check(parts: SplitResult) -> None:
     if parts.scheme not in _SCHEMES:
         raise _bad("its scheme is missing or unknown")
     if parts.fragment:
         raise _bad("it holds a #")
-    secure, watched = parts.scheme.startswith("rediss"), parts.scheme.endswith("+sentinel")
-    options = _options(parts.query, ("db", *_TLS_OPTIONS * secure, *_SENTINEL_OPTIONS * watched))
-    addresses, path = _place(parts, 26379 if watched else 6379)
-    if watched and not path:
-        raise _bad("it lacks the name that the sentinels know the primary by")
-    primary_name = path.pop(0) if watched else None
-    db = options.get("db", "/".join(path) or "0")
-    if not (db.isdecimal() and len(db) < 10):
-        raise _bad("its database is not a number")
-    tls = _tls(options) if secure else None
-    return Target(
-        addresses,
-        Login(_decode(parts.username or ""), _decode(parts.password or ""), int(db), tls),
-        primary_name,
-        Login(options.get("sentinel_username", ""), options.get("sentinel_password", ""), 0, tls),
-    )
-
-
-def _place(parts: SplitResult, default_port: int) -> tuple[tuple[Address, ...], list[str]]:
-    """The servers, and the segments of the path that follow them."""
-    hosts = parts.netloc.rpartition("@")[2]
-    if parts.scheme == "unix":
-        if hosts or not parts.path:
-            raise _bad("a socket needs an absolute path, so three slashes")
-        return (Address(_decode(parts.path), None),), []
-    addresses = tuple(_address(unquote(host), default_port) for host in hosts.split(","))
-    return addresses, [unquote(segment) for segment in parts.path.split("/") if segment]
-
-
-def _address(text: str, default_port: int) -> Address:
-    try:
-        parts = urlsplit(f"//{text}")
-        host, port = parts.hostname, parts.port
-        (host or "").encode("idna")
-    except ValueError:
-        raise _bad("a host or port is malformed") from None
-    if not host:
-        raise _bad("a host is missing")
-    return Address(host, default_port if port is None else port)
-
-
-def _options(query: str, known: tuple[str, ...]) -> dict[str, str]:
-    pairs = (pair.partition("=") for pair in query.split("&") if pair)
-    options = {name: _decode(value) for name, _, value in pairs}
-    if options.keys() - known:
+    # redis-py takes more options, but some would make it send a call twice, or change the form of replies.
+    known = ("db", *_TLS_OPTIONS * ("rediss" in parts.scheme), *_SENTINEL_OPTIONS * ("sentinel" in parts.scheme))
+    if parse_qs(parts.query, keep_blank_values=True).keys() - known:
         raise Unsuitable(f"The Redis URL has an unknown option; with this scheme it takes {', '.join(known)}")
-    return options
+    if parts.scheme == "unix" and (parts.hostname or not parts.path):
+        raise _bad("a socket needs an absolute path, so three slashes")
 
 
-def _tls(options: dict[str, str]) -> ssl.SSLContext:
+def _read_servers(parts: SplitResult) -> tuple[str | None, list[Options]]:
+    """The name that sentinels know the primary by, and what redis-py makes of the URL for each host."""
+    scheme, _, watched = parts.scheme.partition("+")
+    name, path = "", parts.path
+    if watched:
+        name, _, path = path.lstrip("/").partition("/")
+        if not name:
+            raise _bad("it lacks the name that the sentinels know the primary by")
+    if scheme != "unix" and not re.fullmatch(r"/*\d*/*", path):
+        raise _bad("its database is not a number")
+    login, _, hosts = parts.netloc.rpartition("@")
+    query = parts.query.replace("+", "%2B")  # In a password or a file's name, a plus is not a space.
+    urls = [f"{scheme}://{login}@{unquote(host)}/{path}?{query}" for host in hosts.split(",")]
+    return unquote(name) or None, [dict(redis_py.parse_url(url)) for url in urls]
+
+
+def _tls_context(given: Options) -> ssl.SSLContext:
+    fault = "ssl_ca_certs is not a readable PEM file"
     try:
-        context = ssl.create_default_context(cafile=options.get("ssl_ca_certs"))
+        context = ssl.create_default_context(cafile=given.get("ssl_ca_certs"))
+        if "ssl_certfile" in given or "ssl_keyfile" in given:
+            fault = "ssl_certfile and ssl_keyfile are not a PEM certificate and its key"
+            context.load_cert_chain(given.get("ssl_certfile", ""), given.get("ssl_keyfile"), password="")
     except OSError as error:
-        raise Unsuitable(f"The Redis URL's ssl_ca_certs is not a readable PEM file: {error.strerror}") from None
-    if "ssl_certfile" in options or "ssl_keyfile" in options:
-        try:
-            context.load_cert_chain(options.get("ssl_certfile", ""), options.get("ssl_keyfile"), password="")
-        except OSError as error:
-            raise Unsuitable(
-                f"The Redis URL's ssl_certfile and ssl_keyfile are not a PEM certificate and its key: {error.strerror}"
-            ) from None
-    check = options.get("ssl_check_hostname", "true").lower()
-    if check not in ("true", "false"):
-        raise Unsuitable("The Redis URL's ssl_check_hostname must be true or false")
-    context.check_hostname = check == "true"
+        raise Unsuitable(f"The Redis URL's {fault}: {error.strerror}") from None
+    context.check_hostname = given.get("ssl_check_hostname", True)
     return context
-
-
-def _decode(text: str) -> str:
-    return unquote(text, errors="surrogateescape")
 
 
 def _bad(cause: str) -> Unsuitable:
