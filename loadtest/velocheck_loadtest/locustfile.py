@@ -31,7 +31,7 @@ from velocheck_loadtest.senders import TIMED_OUT, Failure, HttpSender, Sender
 from velocheck_loadtest.traffic import new_shoppers
 from velocheck_rules import parse_duration
 
-_MOST_IN_FLIGHT = 200  # further requests wait their turn, with their clocks running
+_MOST_IN_FLIGHT = 200  # Further requests wait their turn, and the wait counts in their latency.
 _SHORTEST_TIMEOUT_S = 10.0
 _PROBES = 3
 
@@ -48,7 +48,8 @@ class _Run:
 
     def join(self, rate: float) -> None:
         if not self.rate:
-            inspect.stack()  # Locust calls this to stop a test, and the first call would delay requests
+            # Locust calls this to stop a test. The first call is slow, so it is made before any request is due.
+            inspect.stack()
             # A full collection would stop the generator for tens of milliseconds. Young ones are brief.
             gc.collect()
             gc.freeze()
@@ -114,7 +115,8 @@ class Payments(User):
             if len(self._in_flight) < _MOST_IN_FLIGHT:
                 self._in_flight.spawn(self._send_waiting)
             if serial % _MOST_IN_FLIGHT == 0:
-                gevent.sleep(0)  # a pacer that is behind never sleeps above
+                # A pacer that is behind never sleeps in the loop above, so it yields here to let requests go out.
+                gevent.sleep(0)
         self._in_flight.join()
 
     def _send_waiting(self) -> None:

@@ -11,7 +11,7 @@ import msgspec
 
 from velocheck_loadtest.wire import Post, Replies, answer_failure
 
-_IDLE_S = 2.0  # well below the time after which servers close an idle connection
+_IDLE_S = 2.0  # This is well below the time after which servers close an idle connection.
 TIMED_OUT = "no answer in time"
 
 

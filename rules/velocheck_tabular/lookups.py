@@ -26,7 +26,8 @@ def read_table(path: Path, key: str, columns: Mapping[str, Type]) -> dict[str, t
     """Each row's values in the order of `columns` (name to type), by the text of its key."""
     wanted = [Column(key, "string", required=True), *(Column(*column, repetitive=True) for column in columns.items())]
     table: dict[str, tuple[Value, ...]] = {}
-    shared: dict[tuple[Value, ...], tuple[Value, ...]] = {}  # Most rows of a large table are alike.
+    # Most rows of a large table are alike, so equal ones share a tuple to save memory.
+    shared: dict[tuple[Value, ...], tuple[Value, ...]] = {}
     source = Source(str(path), path, Spelling(), held=True)
     sheet = Sheet(source.name, open_grid(source, [key, *columns]), source.spelling)
     for row in sheet.rows(wanted):

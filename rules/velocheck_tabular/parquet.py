@@ -72,7 +72,8 @@ class Parquet(Grid):
 
         if pyarrow.types.is_timestamp(column.type):  # Python's times stop at microseconds.
             column = column.cast(pyarrow.timestamp("ms", column.type.tz), safe=False)
-        elif pyarrow.types.is_float32(column.type):  # By way of text, so that 0.1 does not become 0.10000000149.
+        # The cast goes through text, so that 0.1 does not become 0.10000000149.
+        elif pyarrow.types.is_float32(column.type):
             column = column.cast(pyarrow.string()).cast(pyarrow.float64())
         cells = list(column.to_pylist())
         if _longest(column) > limits.MAX_CELL_CHARACTERS:

@@ -14,7 +14,7 @@ from velocheck_tabular.source import Source
 _BLOCK = 1 << 18
 _UTF8 = "utf_8_sig"  # This codec drops a byte order mark, and needs none.
 _NOT_WESTERN = "the file is neither all UTF-8 nor Western European text"
-# A multiple of four bytes that ends neither in half a UTF-16 pair nor inside a UTF-8 character.
+# This finds where to end a sample: at a multiple of four bytes, and inside no UTF-16 pair or UTF-8 character.
 _whole_characters = re.compile(rb"(?:....)*?..[^\xd8-\xdb]{2}(?![\x80-\xbf])", re.DOTALL).match
 
 

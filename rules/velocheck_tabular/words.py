@@ -53,9 +53,10 @@ class TextReader:
             raise BadColumn(_RUINED)
         if self._verbatim:
             return text
-        if text.startswith('="') and text.endswith('"'):  # How exports keep a spreadsheet from dropping zeros.
+        # Exports write a code this way to keep a spreadsheet from dropping its zeros.
+        if text.startswith('="') and text.endswith('"'):
             return text[2:-1]
-        if _WHOLE_FLOAT(text):  # How pandas writes a column of codes that has gaps.
+        if _WHOLE_FLOAT(text):  # pandas writes a column of codes this way if the column has gaps.
             if self._all_whole_floats is None:
                 others = (str(cell).strip() for cell in self._survey() if cell is not None)
                 self._all_whole_floats = all(_WHOLE_FLOAT(other) for other in others if not means_missing(other))

@@ -61,7 +61,7 @@ def _load(source: Source, file: IO[bytes]) -> Any:
 
     reader: Any = ExcelReader(file, read_only=True, data_only=True, keep_links=False)
     reader.archive = archive = BoundedArchive(source, file)
-    with warnings.catch_warnings(action="ignore"):  # They are about styles, which do not matter here.
+    with warnings.catch_warnings(action="ignore"):  # openpyxl's warnings are about styles, which do not matter here.
         reader.read_manifest()
         if strings := reader.package.find(SHARED_STRINGS):
             archive.check_strings(strings.PartName[1:])
@@ -90,6 +90,6 @@ def _value(cell: Any) -> object:
     if type(value) is int:
         if abs(value) >= 10**15:
             return float(value)
-        if set(cell.number_format) == {"0"}:  # 742, shown as 0742.
+        if set(cell.number_format) == {"0"}:  # A code such as 0742 is stored as 742, with a format that shows the zero.
             return str(value).zfill(len(cell.number_format))
     return value

@@ -47,7 +47,7 @@ class Lab:
         self.options = options
         self.rounds = self.sized(5, 1)
         self.seconds = self.sized(2, 1)
-        # Rounds of one second, for rates: the shorter a round, the less the machine drifts in it.
+        # Rates are measured in rounds of one second, since the machine drifts less in a short round.
         self.turns = self.sized(11, 1)
         self.warm_events = self.sized(200_000, 3_000)
         self.stack = ExitStack()
@@ -95,7 +95,8 @@ class Lab:
             with _open_store(draft) as store:
                 build(store)
                 await_rewrite(store.redis)
-                store.redis.bgrewriteaof()  # so that each copy loads a snapshot instead of replaying the build
+                # After a rewrite, each copy loads a snapshot instead of replaying the build.
+                store.redis.bgrewriteaof()
                 await_rewrite(store.redis)
             draft.rename(finished)
         return finished

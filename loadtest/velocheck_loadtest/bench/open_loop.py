@@ -72,7 +72,7 @@ class Generator:
             try:
                 for _ in range(connections):
                     self._open()
-                time.sleep(0.1 + connections / 2000)  # for the server to accept them
+                time.sleep(0.1 + connections / 2000)  # The server needs time to accept the connections.
                 self._drive(rate, max(1, round(rate * seconds)), flood)
             finally:
                 gc.enable()
@@ -100,7 +100,8 @@ class Generator:
             blocked = not (idle or flood)
             wait_s = 0.1 if blocked or sent == total else self._start + sent / rate - clock()
             if wait_s > 0:
-                select.select([self._selector], [], [], wait_s)  # its own wait is rounded up to a millisecond
+                # The selector would round its own wait up to a millisecond, so `select` waits on it instead.
+                select.select([self._selector], [], [], wait_s)
             for key, _ in self._selector.select(0):
                 self._receive(key.data)
                 heard = clock()

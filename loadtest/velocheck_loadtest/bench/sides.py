@@ -47,7 +47,8 @@ class Side:
         for measure, after in self.cpu_seconds().items():
             cost[measure] = (after - before[measure]) / (self.sent - sent) * 1e6
         if self.redis:
-            await_rewrite(self.redis)  # it would slow down the next side
+            # A rewrite of the append-only file would slow down the side that is measured next.
+            await_rewrite(self.redis)
 
     def worker_megabytes(self) -> float:
         _, worker = family(self.server.pid)

@@ -14,7 +14,7 @@ from velocheck_rules.times import DAY_MS, format_duration, parse_duration
 from velocheck_rules.values import Type
 
 PROBING = ("approx_frequency", "approx_seen")
-"""These look the transaction's own `of` up in the sketch."""
+"""These sketches answer a question about one value: the transaction's own `of`."""
 _SKETCHES = get_args(Sketch)
 _NUMERIC = ("sum", "avg", "min", "max", "stddev")
 _WINDOW_KINDS = ("tumbling", "last", "every", "session", "since")
@@ -82,7 +82,7 @@ class _Reader:
         self._transaction.report.error(item, message)
 
     def _choose_stream(self, misspelt: bool) -> bool:
-        """Whether it is known which fields the expressions are over."""
+        """Picks the event type named by `from`. Gives False if it is unknown, so that no field can be checked."""
         declared = self._transaction.declared
         if "from" not in self._parts:
             return not (misspelt and any(suggest(key, ["from"]) for key in self._parts))
@@ -124,7 +124,7 @@ class _Reader:
         return lookup
 
     def _own(self, item: Item, stored: Expr, key: str) -> Expr | None:
-        """What the transaction itself has for an expression over the stream."""
+        """The expression `stored`, checked again over a transaction's fields if it was written for another event."""
         if self._stream.source is None:
             return stored
         declared = self._transaction.declared

@@ -36,5 +36,5 @@ def condition(text: str, scope: Scope) -> Condition:
 
 
 def _typed(value: Value, kind: Kind) -> Value:
-    """Under an earlier rule set, the name may have had another type."""
+    """Gives null for a value of the wrong type, which a decision under an earlier rule set may hold."""
     return value if type(value) in _CLASSES[kind] else None

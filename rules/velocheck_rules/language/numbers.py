@@ -37,7 +37,7 @@ def from_float(number: float, digits: int) -> Number | None:
 
 
 def plain(number: Number) -> str:
-    """Never with an exponent."""
+    """The number as text, never with an exponent."""
     return str(number) if isinstance(number, int) else f"{number:f}"
 
 
@@ -50,7 +50,7 @@ def readable(number: Number) -> str:
 
 
 def remainder(dividend: Number, divisor: Number) -> Number | None:
-    """With the sign of the divisor, as in Python."""
+    """The result has the sign of the divisor, as in Python."""
     rest = EXACT.remainder(dividend, divisor)
     if rest.is_finite() and rest and (rest < 0) != (divisor < 0):
         rest = EXACT.add(rest, divisor)

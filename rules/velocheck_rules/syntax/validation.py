@@ -35,7 +35,7 @@ def read(model: type[S], item: Item, report: Report) -> S | None:
 
 
 def conforms(annotation: Any, item: Item, report: Report) -> bool:
-    """For parts that need no conversion."""
+    """Whether the item has this type. Its faults are reported, and its value is not converted."""
     try:
         _adapter(annotation).validate_python(item.plain())
     except ValidationError as error:

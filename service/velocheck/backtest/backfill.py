@@ -10,7 +10,7 @@ from velocheck.errors import Problem
 from velocheck_rules import format_time
 from velocheck_tabular import FileError
 
-_CHUNK_ROWS = 200  # Small, since live requests share this Redis.
+_CHUNK_ROWS = 200  # Chunks are small, since live requests share this Redis.
 
 
 async def backfill(engine: Engine, recording: Recording, event_type: str | None, progress: Progress) -> int:
@@ -22,7 +22,7 @@ async def backfill(engine: Engine, recording: Recording, event_type: str | None,
 
     def item(row: Row) -> tuple[Body, Body]:
         body = make_body(row)
-        if numbered:  # Row 1 of another file is another event.
+        if numbered:  # Row numbers repeat from file to file, so the id also holds the time.
             body["id"] = f"row-{row[1]}-{row[0]}"
         return body, {name: row[3][index] for name, index in places.items() if row[3][index] is not None}
 

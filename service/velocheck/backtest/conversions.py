@@ -18,7 +18,7 @@ _parse_money = Parser(_MONEY, required=(), money=True, any_future=True).parse
 
 
 def converted(file: str, fields: list[Field], rows: Iterator[Read]) -> tuple[list[Field], Iterator[Read]]:
-    """The same rows, with `amount` in the place of `amount_minor`, and a status only where there is news."""
+    """The same rows, with `amount` in the place of `amount_minor`, and no status where it is still pending."""
     at = {field.name: index for index, field in enumerate(fields)}
 
     def to_major(values: list[Any]) -> None:

@@ -44,7 +44,7 @@ class _Wrapper:
 
 
 class WatchedRules(_Wrapper):
-    """The rule set unchanged, but for keeping what each transaction read until its hopping twin takes it."""
+    """Acts as the rule set does, and keeps what each transaction read until the hopping replay asks for it."""
 
     def __init__(self, ruleset: RuleSet) -> None:
         super().__init__(ruleset)
@@ -90,7 +90,7 @@ class HoppingRules(_Wrapper):
 
 
 class HoppingPlayer(Player):
-    """Must play each chunk after the exact player has."""
+    """It uses what the exact player read, so it must play each chunk after that player has."""
 
     def __init__(self, engine: Engine, recording: Recording, rules: HoppingRules, step_ms: int) -> None:
         super().__init__(engine, recording)

@@ -110,7 +110,7 @@ class Recording:
                 self._drop_repeats(ids, id_)
 
     def _drop_repeats(self, ids: Spool[tuple[str, int]], id_: int) -> None:
-        """As in the service, an id counts once. Settled first, so that a repeat's labels cannot touch the original."""
+        """An id counts once, as in the service. Repeats go before the replay, so that their labels touch nothing."""
         shared, previous = bytearray(len(self._dropped)), ("", 0)
         for pair in ids:
             if pair[0] == previous[0]:
@@ -171,7 +171,7 @@ def _fields(schema: Schema) -> list[Field]:
 
 @contextmanager
 def _read(source: Input, fields: list[Field], required: Collection[str], progress: Progress) -> Iterator[Recording]:
-    """Only transactions require an amount."""
+    """Reads and sorts the file. `required` is an argument because only transactions need an amount."""
     with ExitStack() as stack:
         with open_sheet(source.path, expected_names(fields, source.mapping), source.spelling) as sheet:
             columns = choose_columns(sheet, fields, required, source.mapping)

@@ -27,7 +27,7 @@ def command(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to
         targets = [folder / original.name for original in originals]
         if taken := [*rule_files(folder), *(path for path in targets if path.exists() or path.is_symlink())]:
             fail(f"{taken[0]} already exists; name a new or empty folder")
-        # Copied aside first, so that a full disk leaves no part of a rule set behind.
+        # The files are copied aside first, so that a full disk leaves no part of a rule set behind.
         with tempfile.TemporaryDirectory(prefix=".init-", dir=folder) as staging:
             copies = [_copy(original, Path(staging)) for original in originals]
             for copy, target in zip(copies, targets, strict=True):

@@ -8,7 +8,7 @@ from types import FrameType
 
 @contextmanager
 def as_interrupts() -> Iterator[None]:
-    """A SIGHUP that is ignored, as under nohup, stays so."""
+    """Makes SIGTERM and SIGHUP act as Ctrl-C does. A SIGHUP that is ignored, as under nohup, stays ignored."""
     numbers = [signal.SIGTERM] if hangup_is_ignored() else [signal.SIGTERM, signal.SIGHUP]
     previous = {number: signal.signal(number, _interrupt) for number in numbers}
     try:
@@ -24,6 +24,7 @@ def hangup_is_ignored() -> bool:
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
     """Does what Ctrl-C would, even in a background job, where the shell has Ctrl-C ignored."""
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # The shell and the kernel each send one.
+    # The shell and the kernel each send a SIGHUP, and the second must not interrupt the clean-up.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     handler = signal.getsignal(signal.SIGINT)
     (handler if callable(handler) else signal.default_int_handler)(number, frame)

@@ -29,7 +29,7 @@ def send_traffic(url: str, items: Iterable[Item], parent: int, on_ready: Callabl
             time.sleep(max(item.at_ms / 1000 - time.time(), 0))
             if os.getppid() != parent:
                 return
-            with contextlib.suppress(httpx.TransportError):  # the server is stopping, or replacing its worker
+            with contextlib.suppress(httpx.TransportError):  # The server is stopping, or is replacing its worker.
                 http.post(_ROUTES[item.kind], json=item.body)
 
 

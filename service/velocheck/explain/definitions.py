@@ -25,7 +25,7 @@ def substitute(expression: str, replacements: Mapping[str, str]) -> str:
 
 
 class Definitions:
-    """Slow to make, so make it off the event loop and keep it."""
+    """Each feature as its rule file writes it. This is slow to make, so make it off the event loop and keep it."""
 
     def __init__(self, sources: Mapping[str, str]) -> None:
         self._written: dict[str, Any] = {}

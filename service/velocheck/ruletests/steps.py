@@ -86,7 +86,8 @@ class Steps:
         fields: dict[str, Shown] = {}
         for layer in (*self._defaults, item):
             given = read_fields(layer, self._types, self._report, repeat)
-            if given.keys() & {"amount", "amount_minor"}:  # either spelling replaces a default in the other
+            # An amount in either spelling replaces a default that was given in the other.
+            if given.keys() & {"amount", "amount_minor"}:
                 fields.pop("amount", None)
                 fields.pop("amount_minor", None)
             fields |= given
@@ -112,7 +113,7 @@ class Steps:
             self._report.error(item, "feedback needs 'fraud', 'status' or 'status_reason'")
         elif target in self._ids:
             return Feedback({"id": target, **facts})
-        elif not self._faulty:  # else the transaction may be in the step that could not be read
+        elif not self._faulty:  # A step that could not be read may have held the transaction.
             named = f" with the id {quoted(target)}{suggest(target, self._ids)}" if target else ""
             self._report.error(item.mapping.get("id", item), f"there is no earlier transaction{named}")
         return None

@@ -14,15 +14,15 @@ def everyday(world: World, now: int) -> Payment:
     draw = world.random.random()
     if draw < 0.02:
         payment.declined = True
-    elif draw < 0.035:  # a refund
+    elif draw < 0.035:  # This one is a refund.
         payment.usd = -payment.usd
-    elif draw < 0.05:  # an app or a parking meter
+    elif draw < 0.05:  # It buys an app, or feeds a parking meter.
         payment.usd = world.between(0.5, 3)
     elif draw < 0.065:
         payment.payee = world.any_card()
-    elif draw < 0.069:  # a flight or a sofa
+    elif draw < 0.069:  # It buys a flight or a sofa.
         payment.usd = world.between(150, 2000)
-    elif draw < 0.071:  # a VPN
+    elif draw < 0.071:  # The payer is behind a VPN.
         payment.place, payment.ip = world.abroad(card), world.unseen_ip()
     elif draw < 0.076:
         payment.device = world.unseen_device()

@@ -82,7 +82,7 @@ class _Run:
         gap_ms, attack_share = 1000 / self._settings.rate, self._settings.attack_share
         attacks = self._attack_names()
         elapsed_ms = fraud_due = 0.0
-        scripted = 0  # each scripted payment takes the place of an everyday one, so that the rate holds
+        scripted = 0  # Each scripted payment takes the place of an everyday one, so that the rate holds.
         while True:
             elapsed_ms -= gap_ms * math.log(1 - draw())
             now = start_ms + int(elapsed_ms)

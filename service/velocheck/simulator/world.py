@@ -154,7 +154,7 @@ class World:
         habits = card.habits
         if usd is None:
             usd = card.typical_usd * _SPREAD[int(draw() * 4096)]
-        # One of six favourites, or any merchant. Popularity follows Zipf's law, so a few are very busy.
+        # A card pays one of its six favourites, or any merchant. By Zipf's law, a few merchants are very busy.
         favourite = int(draw() * 7.5)
         rank = (habits >> 12 * favourite & 4095) / 4096 if favourite < 6 else draw()
         merchant = int(math.pow(self._merchants + 1, rank)) - 1

@@ -51,7 +51,8 @@ class Flink:
         python = program(lab.options.peers, "python")
         self._log = lab.scratch() / "log"
         env = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}", "FLINK_LOG_DIR": str(self._log.parent)}
-        env["_python_worker_execution_mode"] = "process"  # or PyFlink listens on every interface for Python workers
+        # Without this, PyFlink listens on every interface for Python workers.
+        env["_python_worker_execution_mode"] = "process"
         log = lab.stack.enter_context(self._log.open("wb"))
         command = [python, "-I", Path(__file__).with_name("flink_job.py")]
         self._reader = lab.stack.enter_context(ThreadPoolExecutor(1))

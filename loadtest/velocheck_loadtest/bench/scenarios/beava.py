@@ -25,7 +25,7 @@ from velocheck_loadtest.wire import Post
 _ENTITIES = ("card", "merchant")
 _SHORT_S = 4
 _SHORT = f"{_SHORT_S}s"
-_CLOCK_SLACK_S = 0.002  # each server cuts two times to the millisecond
+_CLOCK_SLACK_S = 0.002  # Each server cuts both ends of a window to the millisecond.
 
 
 def beava(lab: Lab) -> Outcome:

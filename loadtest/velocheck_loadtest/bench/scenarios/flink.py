@@ -18,7 +18,7 @@ from velocheck_loadtest.traffic import payments
 
 _CPU = "CPU, µs an event"
 _MISSED = "bursts missed"
-_START_MS = 1_767_225_600_000  # on a whole minute
+_START_MS = 1_767_225_600_000  # The events start on a whole minute.
 _WINDOW_MS = 300_000
 _BURST = 5
 _LIVE_RATE = 100
@@ -49,7 +49,7 @@ def flink(lab: Lab) -> Outcome:
     bursts = _bursts(events, limit=lab.sized(1_000, 10))
     bursting = {event.card for event in bursts}
     missed = {VELOCHECK: len(bursting - _caught_by_velocheck(lab, bursts))}
-    for name, query in _QUERIES.items():  # these runs also warm up the JVM
+    for name, query in _QUERIES.items():  # These runs also warm up the JVM.
         with cluster.job(query, _BURST) as job:
             job.send(bursts)
         missed[name] = len(bursting - {row.card for row in job.rows})

@@ -21,7 +21,7 @@ from velocheck_rules import RuleSet, load, parse_duration
 _HISTORIES = 2
 """Each event is in a history of amounts, and in a count of the payments not labelled as fraud."""
 
-_START_MS = 1_577_836_800_000  # 2020, so that there is room to go on for years without reaching the future
+_START_MS = 1_577_836_800_000  # Starting in 2020 leaves room for years of events, none of which is in the future.
 _END_MS = _START_MS + MONTH_MS
 _HOUR_MS = 3_600_000
 _OURS, _THEIRS = "velocheck, Redis µs an event", "textbook design, Redis µs an event"
