@@ -1,16 +1,49 @@
+"""The short form of the chaos run: every kind of fault once."""
+
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from velocheck_loadtest.chaos.faults import FAULTS
 
-def test_every_kind_of_fault_leaves_every_answer_exact():
+SHAPES = {"node": [], "cluster": ["--cluster"]}
+MUST_HAPPEN = [
+    "answers marked duplicate",
+    "degraded answers",
+    "erasures",
+    "failed requests",
+    "ids used again",
+    "open reviews",
+    "payments left degraded",
+    "reports accepted",
+    "sent through Kafka",
+]
+
+
+def chaos(options):
+    size = ["--transactions", "4000", "--faults", str(len(FAULTS)), "--longest-fault", "0.5"]
+    command = [sys.executable, "-m", "velocheck_loadtest.chaos", *size, *options]
+    # Ids are kept for only seconds here, which leaves no time for tracing a dozen processes that end by being killed.
+    untraced = {name: value for name, value in os.environ.items() if not name.startswith("COVERAGE_")}
+    return subprocess.run(command, capture_output=True, text=True, timeout=280, env=untraced)
+
+
+@pytest.fixture(scope="module")
+def runs():
+    """Side by side, since each spends most of its time waiting for a fault to end."""
     pytest.importorskip("confluent_kafka", reason="needs the kafka extra")
-    options = ["--transactions", "4000", "--faults", "13", "--longest-fault", "0.6"]
-    command = [sys.executable, "-m", "velocheck_loadtest.chaos", *options]
-    run = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(SHAPES, pool.map(chaos, SHAPES.values()), strict=True))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_kind_of_fault_leaves_every_promise_kept(runs, shape):
+    run = runs[shape]
     assert run.returncode == 0, run.stdout + run.stderr
     figures = {line[:26].strip(): int(line[26:].replace(",", "")) for line in run.stdout.splitlines()}
     assert figures["violations"] == 0
-    assert figures["answers checked"] > 4000
-    assert min(figures[name] for name in ("degraded answers", "failed requests", "answers marked duplicate")) > 0
+    assert min(figures["answers checked"], figures["rows exported"]) > 4000
+    assert [name for name in MUST_HAPPEN if not figures.get(name)] == []

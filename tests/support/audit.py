@@ -2,36 +2,35 @@
 
 import asyncio
 import random
-import time
-from collections import defaultdict
+from itertools import islice
 from pathlib import Path
 from uuid import uuid4
 
 from support.redis_servers import eventually
-from velocheck.answers import from_json
 from velocheck.engine import open_engine
 from velocheck_loadtest.chaos import workload
+from velocheck_loadtest.chaos.ledger import Ledger
 from velocheck_loadtest.chaos.model import violations
 from velocheck_rules import load_sources
 
 
 def body(payment):
-    return from_json(payment.body())
+    return payment.body()
 
 
 class Audit:
     def __init__(self):
         self.namespace = uuid4().hex
         self.sent = []
-        self._unsent = iter(workload.payments(500, int(time.time() * 1000) - 2 * workload.SPAN_MS, random.Random(1)))
-        self._answers = defaultdict(list)
+        self._unsent = workload.Workload("t", workload.start_ms(), 500, random.Random(1)).stream(old=False)
+        self._ledger = Ledger()
 
     def engine(self, url, deadline="30s", **options):
-        rules = workload.RULES.replace("deadline: 250ms", f"deadline: {deadline}")
-        return open_engine(load_sources({"rules.yaml": rules}, Path()), url, self.namespace, **options)
+        rules = load_sources({"rules.yaml": workload.rules(deadline=deadline)}, Path())
+        return open_engine(rules, url, self.namespace, **options)
 
     def take(self, count):
-        payments = [next(self._unsent) for _ in range(count)]
+        payments = list(islice(self._unsent, count))
         self.sent += payments
         return payments
 
@@ -41,9 +40,9 @@ class Audit:
         return [answer.degraded for answer in answers]
 
     async def score(self, engine, payment):
+        entry = self._ledger.entries.get((payment.id, payment.card)) or self._ledger.open(payment)
         answer = await engine.score(body(payment))
-        if not answer.degraded:
-            self._answers[answer.id].append(answer)
+        self._ledger.answered(entry, answer, "the engine")
         return answer
 
     async def verify(self, engine):
@@ -53,12 +52,14 @@ class Audit:
             return not engine.queued
 
         await eventually(caught_up)
-        probes = workload.probes(self.sent)
-        for payment in probes:
+        # A test takes out of `sent` the payments that must not have been counted.
+        ledger, sent = self._ledger, set(self.sent)
+        ledger.entries = {key: entry for key, entry in ledger.entries.items() if entry.payment in sent}
+        for payment in workload.probes(self.sent):
             await self._insist(engine, payment)
         for payment in self.sent:
             assert (await self._insist(engine, payment)).duplicate, f"{payment.id} had not been counted"
-        assert list(violations(self.sent + probes, self._answers)) == []
+        assert [f"{kind}: {detail}" for kind, detail in violations(ledger)] == []
 
     async def _insist(self, engine, payment):
         async def attempt():

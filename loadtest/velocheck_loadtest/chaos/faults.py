@@ -1,89 +1,138 @@
-"""The faults. Each lasts about `seconds`, and leaves everything running or starting again."""
+"""The faults. Each lasts about `seconds`, unless it must outlast `keep_decisions`, and leaves everything running."""
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 
-import psutil
-
-from velocheck_loadtest.chaos.proxy import Proxy
-from velocheck_loadtest.chaos.stack import Program, Stack, wait_for_redis
-from velocheck_state.link import connect
-
-Fault = Callable[[Stack, float], Awaitable[None]]
+from velocheck_loadtest.chaos.network import Network
+from velocheck_loadtest.chaos.programs import freeze
+from velocheck_loadtest.chaos.servers import Server
+from velocheck_loadtest.chaos.stack import Stack
+from velocheck_loadtest.chaos.store import Node
 
 
-async def _kill(program: Program, seconds: float) -> None:
-    program.kill()
+@dataclass(frozen=True)
+class Target:
+    """A fault that harms one server, or one node, harms these."""
+
+    stack: Stack
+    server: Server
+    node: Node
+    seconds: float
+
+
+async def _kill_worker(target: Target) -> None:
+    target.server.kill_worker()
+    await target.server.until_listening()
+
+
+async def _freeze_worker(target: Target) -> None:
+    # A worker that stays silent for long enough is replaced.
+    target.server.harmed = True
+    await freeze(target.server.worker().pid, target.seconds)
+
+
+async def _kill_server(target: Target) -> None:
+    target.server.kill()
+    await asyncio.sleep(target.seconds)
+    target.server.start()
+    await target.server.until_listening()
+
+
+async def _kill_worker_in_outage(target: Target) -> None:
+    """The new worker has the short window, and payments to catch up on before it has heard from the others."""
+    server = min(target.stack.servers, key=lambda server: server.days)
+    await server.network.cut_off()
+    server.kill_worker()
+    await server.until_listening()
+    await asyncio.sleep(target.seconds)
+    server.network.heal()
+
+
+async def _swap_windows(target: Target) -> None:
+    servers = target.stack.servers
+    for server, days in zip(servers, [server.days for server in reversed(servers)], strict=True):
+        server.reload(days)
+        await asyncio.sleep(target.seconds / 2)
+
+
+async def _cut_off(network: Network, seconds: float) -> None:
+    await network.cut_off()
     await asyncio.sleep(seconds)
-    program.start()
+    network.heal()
 
 
-async def _freeze(pid: int, seconds: float) -> None:
-    process = psutil.Process(pid)
-    process.suspend()
-    try:
+async def _lose_replies(network: Network, seconds: float, then_cut_off_s: float = 0) -> None:
+    network.hold_replies()
+    await asyncio.sleep(seconds)
+    await _cut_off(network, then_cut_off_s)
+
+
+async def _delay_requests(network: Network, seconds: float) -> None:
+    network.hold_requests()
+    await asyncio.sleep(seconds)
+    network.heal()
+
+
+async def kill_redis(stack: Stack, nodes: Sequence[Node], seconds: float) -> None:
+    with stack.outage():
+        for node in nodes:
+            node.kill()
         await asyncio.sleep(seconds)
-    finally:
-        process.resume()
+        for node in nodes:
+            node.start()
+        for node in nodes:
+            await node.until_serving()
 
 
-async def _cut_off(proxy: Proxy, seconds: float) -> None:
-    proxy.refusing = True
-    await proxy.cut()
-    await asyncio.sleep(seconds)
-    proxy.heal()
+async def _freeze_redis(target: Target) -> None:
+    with target.stack.outage():
+        await freeze(target.node.child.pid, target.seconds)
 
 
-async def _lose_replies(proxy: Proxy, seconds: float) -> None:
-    proxy.replies.clear()
-    await asyncio.sleep(seconds)
-    await proxy.cut()
-    proxy.heal()
+async def _refuse(target: Target, harm: str, cure: str) -> None:
+    with target.stack.outage():
+        await target.node.call(*harm.split())
+        await asyncio.sleep(target.seconds)
+        await target.node.call(*cure.split())
 
 
-async def _delay_requests(proxy: Proxy, seconds: float) -> None:
-    proxy.requests.clear()
-    await asyncio.sleep(seconds)
-    proxy.heal()
+async def _flush_scripts(target: Target) -> None:
+    for node in target.stack.nodes:
+        await node.call("SCRIPT", "FLUSH")
+        await node.call("FUNCTION", "FLUSH")
 
 
-def _worker(stack: Stack) -> psutil.Process:
-    """The service's child that has used the most CPU: a worker under load, rather than a helper."""
-    children = psutil.Process(stack.service.child.pid).children()
-    return max(children, key=lambda child: child.cpu_times().user)
+async def _kill_consumer(target: Target) -> None:
+    target.stack.consumer.kill()
+    await asyncio.sleep(target.seconds)
+    target.stack.consumer.start()
 
 
-async def _kill_worker(stack: Stack, _: float) -> None:
-    _worker(stack).kill()
-
-
-async def kill_redis(stack: Stack, seconds: float) -> None:
-    await _kill(stack.redis, seconds)
-    await wait_for_redis(stack.redis, stack.redis_url)
-
-
-async def _flush_scripts(stack: Stack, _: float) -> None:
-    link = await connect(stack.redis_url, stall_s=None)
-    await link.call("SCRIPT", "FLUSH")
-    await link.call("FUNCTION", "FLUSH")
-    await link.close()
-
-
-FAULTS: dict[str, Fault] = {
+LONG_OUTAGE = "kill Redis for longer than keep_decisions"
+FAULTS: dict[str, Callable[[Target], Awaitable[None]]] = {
     "kill a worker": _kill_worker,
-    "freeze a worker": lambda stack, seconds: _freeze(_worker(stack).pid, seconds),
-    "kill the service": lambda stack, seconds: _kill(stack.service, seconds),
-    "cut the service off": lambda stack, seconds: _cut_off(stack.service_proxy, seconds),
-    "lose the service's replies": lambda stack, seconds: _lose_replies(stack.service_proxy, seconds),
-    "delay the service's requests": lambda stack, seconds: _delay_requests(stack.service_proxy, seconds),
-    "kill Redis": kill_redis,
-    "freeze Redis": lambda stack, seconds: _freeze(stack.redis.child.pid, seconds),
-    "flush the script cache": _flush_scripts,
-    "kill the consumer": lambda stack, seconds: _kill(stack.consumer, seconds),
-    "freeze the consumer": lambda stack, seconds: _freeze(stack.consumer.child.pid, seconds),
-    "cut the consumer off": lambda stack, seconds: _cut_off(stack.consumer_proxy, seconds),
-    "lose the consumer's replies": lambda stack, seconds: _lose_replies(stack.consumer_proxy, seconds),
+    "freeze a worker": _freeze_worker,
+    "kill a worker that is cut off": _kill_worker_in_outage,
+    "kill a server": _kill_server,
+    "swap the servers' windows": _swap_windows,
+    "cut a server off": lambda t: _cut_off(t.server.network, t.seconds),
+    "delay a server's requests": lambda t: _delay_requests(t.server.network, t.seconds),
+    "lose a server's replies": lambda t: _lose_replies(t.server.network, t.seconds),
+    "lose a server's replies, and cut it off for longer than keep_decisions": (
+        lambda t: _lose_replies(t.server.network, 0.2, t.stack.plan.long_outage_s)
+    ),
+    "kill Redis": lambda t: kill_redis(t.stack, [t.node], t.seconds),
+    LONG_OUTAGE: lambda t: kill_redis(t.stack, [t.node], t.stack.plan.long_outage_s),
+    "freeze Redis": _freeze_redis,
+    "fill Redis": lambda t: _refuse(t, "CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0"),
+    "forbid writes": lambda t: _refuse(t, "ACL SETUSER default -@write -@scripting", "ACL SETUSER default +@all"),
+    "flush the scripts": _flush_scripts,
+    "kill the consumer": _kill_consumer,
+    "freeze the consumer": lambda t: freeze(t.stack.consumer.child.pid, t.seconds),
+    "cut the consumer off": lambda t: _cut_off(t.stack.consumer_network, t.seconds),
+    "lose the consumer's replies": lambda t: _lose_replies(t.stack.consumer_network, t.seconds),
 }
 
 

@@ -6,12 +6,16 @@ from typing import Self
 
 
 class Proxy:
-    """Relays to a port on 127.0.0.1. Clear `requests` or `replies` to hold that direction back; set it to go on."""
+    """Relays to a port on 127.0.0.1. Clear `requests` or `replies` to hold that direction back; set it to go on.
+
+    Each key of `renames` that stands whole in one read of the replies is replaced by its value.
+    """
 
     port: int
 
     def __init__(self, upstream_port: int) -> None:
         self.refusing = False
+        self.renames: dict[bytes, bytes] = {}
         self.requests, self.replies = asyncio.Event(), asyncio.Event()
         self._upstream_port = upstream_port
         self._relays: set[asyncio.Task[None]] = set()
@@ -51,18 +55,23 @@ class Proxy:
             from_server, to_server = await asyncio.open_connection("127.0.0.1", self._upstream_port)
             try:
                 await asyncio.gather(
-                    _pump(from_client, to_server, self.requests), _pump(from_server, to_client, self.replies)
+                    _pump(from_client, to_server, self.requests, {}),
+                    _pump(from_server, to_client, self.replies, self.renames),
                 )
             finally:
                 to_server.transport.abort()
 
 
-async def _pump(source: asyncio.StreamReader, sink: asyncio.StreamWriter, gate: asyncio.Event) -> None:
+async def _pump(
+    source: asyncio.StreamReader, sink: asyncio.StreamWriter, gate: asyncio.Event, renames: dict[bytes, bytes]
+) -> None:
     with suppress(OSError):
         while data := await source.read(1 << 16):
             await gate.wait()
             if sink.is_closing():
                 return
+            for old, new in renames.items():
+                data = data.replace(old, new)
             sink.write(data)
             await sink.drain()
     sink.close()

@@ -1,108 +1,89 @@
-"""What the run starts and harms: Redis, the service and the consumer, each of the last two behind its own proxy."""
+"""What the run starts: Redis, two servers and a consumer that each have a network of their own, and an export."""
 
 import asyncio
-import os
-import sys
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from velocheck_loadtest.chaos.proxy import Proxy
-from velocheck_loadtest.chaos.workload import RULES
-from velocheck_loadtest.processes import LOOPBACK, RunError, free_ports
-from velocheck_state.embedded.binaries import server_binaries
-from velocheck_state.embedded.child import Child
-from velocheck_state.link import Unavailable, connect
-
-PATIENCE_S = 120
+from velocheck.answers import Decision, from_json
+from velocheck_loadtest.chaos import workload
+from velocheck_loadtest.chaos.ledger import Ledger, Period, Violation
+from velocheck_loadtest.chaos.network import Network
+from velocheck_loadtest.chaos.plan import Plan
+from velocheck_loadtest.chaos.programs import Program
+from velocheck_loadtest.chaos.servers import Server
+from velocheck_loadtest.chaos.store import Node, start_nodes
+from velocheck_loadtest.processes import LOOPBACK
 
 # A quick takeover after a kill, so that the run need not wait out Kafka's usual 45 s.
 _KAFKA_PROPERTIES = "session.timeout.ms=3000\nheartbeat.interval.ms=500\n"
-
-
-class Program:
-    """A child process that can be started again. Its output goes to `<name>.log`."""
-
-    def __init__(self, name: str, folder: Path, command: Sequence[object]) -> None:
-        self.name, self.log = name, folder / f"{name}.log"
-        self._command = [str(part) for part in command]
-        self.start()
-
-    def start(self) -> None:
-        # An inherited setting could point the run at a real Redis, or ask it for keys.
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("VELOCHECK_")}
-        environment["VELOCHECK_GRPC_PORT"] = "0"
-        self._logged_before = self.log.stat().st_size if self.log.exists() else 0
-        self.child = Child(self._command, self.log.parent, self.log, environment=environment)
-
-    async def wait_for_log(self, text: str) -> None:
-        while text.encode() not in self.log.read_bytes()[self._logged_before :]:
-            self.check_running()
-            await asyncio.sleep(0.05)
-
-    def kill(self) -> None:
-        self.child.kill()
-
-    def check_running(self) -> None:
-        if not self.child.running:
-            raise RunError(f"{self.name} ended by itself:\n{self.log.read_text(errors='replace')[-2000:]}")
+_P = TypeVar("_P", bound=Program)
 
 
 @dataclass
 class Stack:
-    redis: Program
-    service: Program
+    plan: Plan
+    ledger: Ledger
+    nodes: list[Node]
+    servers: list[Server]
     consumer: Program
-    service_proxy: Proxy
-    consumer_proxy: Proxy
-    redis_url: str
-    http_port: int
+    consumer_network: Network
+    exporter: Program
+    export_file: Path
 
-    async def wait_for_service(self) -> None:
-        """A service that meets a fault before all its workers are up refuses to start, as it should."""
-        await self.service.wait_for_log("Serving HTTP")
+    @contextmanager
+    def outage(self) -> Iterator[None]:
+        began = self.ledger.now()
+        yield
+        self.ledger.outages.append(Period(began, self.ledger.now()))
 
-    def check_running(self) -> None:
-        for program in (self.redis, self.service, self.consumer):
-            program.check_running()
+    def revive(self) -> None:
+        """The consumer and the export must outlast every fault. If one has not, the run says so and carries on."""
+        for program in (self.consumer, self.exporter):
+            if not program.child.running:
+                self.ledger.violations.append(Violation("ended by itself", program.last_words()))
+                program.kill()
+                program.start()
+
+    async def read_export(self) -> None:
+        """Notes each row as it is written, until it is cancelled."""
+        with self.export_file.open("rb") as file:
+            unfinished = b""
+            while True:
+                *lines, unfinished = (unfinished + file.read()).split(b"\n")
+                for line in lines:
+                    self.ledger.exported(Decision(**from_json(line)))
+                await asyncio.sleep(0.05)
 
 
 @asynccontextmanager
-async def running_stack(folder: Path, brokers: str) -> AsyncIterator[Stack]:
-    (folder / "rules.yaml").write_text(RULES)
+async def running_stack(plan: Plan, ledger: Ledger, folder: Path, brokers: str) -> AsyncIterator[Stack]:
+    # Kafka delivers again after however long, so the consumer needs the usual `keep_decisions`. It keeps the long
+    # window, so that at every moment some worker needs the old payments.
+    (folder / "consumer.yaml").write_text(workload.rules())
     (folder / "kafka.properties").write_text(_KAFKA_PROPERTIES)
-    redis_port, http_port = free_ports(2)
-    redis_url = f"redis://{LOOPBACK}:{redis_port}"
-    if (binary := next(server_binaries(), None)) is None:
-        raise RunError("no Redis server was found; install Valkey or Redis 7 or later")
+    export_file = folder / "decisions.jsonl"
     async with AsyncExitStack() as cleanup:
 
-        def start(name: str, *command: object) -> Program:
-            program = Program(name, folder, command)
+        def own(program: _P) -> _P:
             cleanup.callback(program.kill)
             return program
 
-        def velocheck(name: str, proxy: Proxy, *options: object) -> Program:
-            shared = ("--rules", "rules.yaml", "--redis", f"redis://{LOOPBACK}:{proxy.port}")
-            return start(name, sys.executable, "-m", "velocheck", name, *shared, *options)
-
-        durable = ("--appendonly", "yes", "--appendfsync", "always", "--save", "")
-        redis = start("redis", binary, "--bind", LOOPBACK, "--port", redis_port, *durable)
-        await wait_for_redis(redis, redis_url)
-        service_proxy = await cleanup.enter_async_context(Proxy(redis_port))
-        consumer_proxy = await cleanup.enter_async_context(Proxy(redis_port))
-        service = velocheck("serve", service_proxy, "--port", http_port, "--workers", 2)
+        nodes = await start_nodes(folder, plan.cluster, cleanup.enter_context(ExitStack()))
+        ports = [node.port for node in nodes]
+        servers = [
+            own(Server(name, folder, plan, await Network.open(ports, cleanup), days))
+            for name, days in (("A", workload.LONG_DAYS), ("B", workload.SHORT_DAYS))
+        ]
+        network = await Network.open(ports, cleanup)
         kafka = ("--brokers", brokers, "--kafka-config", "kafka.properties", "--checkpoint", "2s")
-        consumer = velocheck("consume", consumer_proxy, *kafka)
-        yield Stack(redis, service, consumer, service_proxy, consumer_proxy, redis_url, http_port)
-
-
-async def wait_for_redis(redis: Program, url: str) -> None:
-    async with asyncio.timeout(PATIENCE_S):
-        while True:
-            redis.check_running()
-            try:
-                return await (await connect(url)).close()
-            except Unavailable:
-                await asyncio.sleep(0.05)
+        consume = [*plan.velocheck, "consume", "--rules", "consumer.yaml", "--redis", network.url, *kafka]
+        consumer = own(Program("consumer", folder, consume))
+        export = [*plan.velocheck, "export", export_file.name, "--follow", "--redis", f"redis://{LOOPBACK}:{ports[0]}"]
+        exporter = own(Program("export", folder, export))
+        for server in servers:
+            await server.until_listening()
+        await exporter.until(lambda: asyncio.to_thread(export_file.exists), "start")
+        yield Stack(plan, ledger, nodes, servers, consumer, network, exporter, export_file)

@@ -1,0 +1,153 @@
+"""All that the run sent and saw, which is all that the model may know. Times are seconds since the run began."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from math import inf
+from typing import Literal, NamedTuple
+
+from velocheck.answers import Answer, Decision
+from velocheck_loadtest.chaos.workload import Payment
+
+Fact = Literal["fraud", "declined"]
+
+
+class Violation(NamedTuple):
+    kind: str
+    detail: str
+
+
+class Period(NamedTuple):
+    began: float
+    ended: float
+
+
+@dataclass(slots=True)
+class Report:
+    """Feedback: when it was first sent, and when it first got 200."""
+
+    sent_at: float
+    accepted_at: float = inf
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """One payment. A time is infinite until the thing has happened."""
+
+    payment: Payment
+    sent_at: float
+    answer: Answer | None = None
+    """Its first real answer, wherever that was seen: by a client, in the export or in the review queue."""
+    answered_at: float = inf
+    """When a client first had an answer that was not degraded."""
+    degraded_at: float = inf
+    """When a client last had a degraded one."""
+    exported_at: float = inf
+    owed: bool = False
+    """It must be counted: it has a real answer, or a degraded one from a worker that lived to empty its queue."""
+    unheard: bool = False
+    """A request got no reply, so a server may read it at any later time."""
+    reports: dict[Fact, Report] = field(default_factory=dict)
+    trail: list[tuple[float, str]] = field(default_factory=list)
+
+    def value(self, feature: str) -> int:
+        """A count or a sum of marks from its answer. A null is -1, which no check accepts."""
+        value = self.answer.features[feature] if self.answer else None
+        return -1 if value is None else int(value)
+
+
+class Erasure(NamedTuple):
+    """`gone` are the payments that the service is known to have received before it was asked to erase."""
+
+    field: str
+    gone: list[Entry]
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.entries: dict[tuple[str, str], Entry] = {}
+        """By id and card."""
+        self.erasures: dict[str, Erasure] = {}
+        """By card. A device that is erased has only one card."""
+        self.outages: list[Period] = []
+        """When Redis itself, or one of its primaries, served nobody."""
+        self.faults: list[tuple[float, str]] = []
+        self.reviews: list[Entry] = []
+        """The review queue at the end."""
+        self.violations: list[Violation] = []
+        """Those that show in a single reply. The model finds the others afterwards."""
+        self.tally: Counter[str] = Counter()
+        self._began = time.monotonic()
+
+    def now(self) -> float:
+        return time.monotonic() - self._began
+
+    def open(self, payment: Payment) -> Entry:
+        entry = self.entries[payment.id, payment.card] = Entry(payment, self.now())
+        return entry
+
+    def note(self, entry: Entry, event: str) -> None:
+        entry.trail.append((self.now(), event))
+
+    def answered(self, entry: Entry, answer: Answer, source: str) -> None:
+        if answer.degraded:
+            self.tally["degraded answers"] += 1
+            self.note(entry, f"degraded by {source}")
+            entry.degraded_at = self.now()
+            return
+        self.tally["answers marked duplicate"] += answer.duplicate
+        self.note(entry, f"{'duplicate' if answer.duplicate else 'answer'} from {source}")
+        entry.answered_at = min(entry.answered_at, self.now())
+        self._compare(entry, answer)
+
+    def exported(self, row: Decision) -> None:
+        if entry := self._stored(row, "exported"):
+            self.tally["rows exported"] += 1
+            if entry.exported_at < inf:
+                self.violation("exported twice", entry)
+            entry.exported_at = min(entry.exported_at, self.now())
+
+    def in_review(self, row: Decision) -> None:
+        if entry := self._stored(row, "in the review queue"):
+            self.tally["open reviews"] += 1
+            self.reviews.append(entry)
+
+    def card_erased(self, entry: Entry) -> bool:
+        erasure = self.erasures.get(entry.payment.card)
+        return erasure is not None and erasure.field == "card_id"
+
+    def violation(self, kind: str, entry: Entry, detail: str = "") -> None:
+        self.violations.append(self.blame(kind, entry, detail))
+
+    def blame(self, kind: str, entry: Entry, detail: str = "") -> Violation:
+        """Tells all that happened to the payment, among the faults of that time."""
+        payment = entry.payment
+        last = entry.trail[-1][0] if entry.trail else entry.sent_at
+        earlier = [fault for fault in self.faults if fault[0] <= entry.sent_at][-1:]
+        faults = earlier + [fault for fault in self.faults if entry.sent_at < fault[0] <= last]
+        events = sorted([(entry.sent_at, "first sent"), *entry.trail, *((at, f"[{name}]") for at, name in faults)])
+        heading = f"{payment.id} (card {payment.card}, slot {payment.slot}, merchant {payment.merchant})"
+        lines = [f"{heading}: {detail}" if detail else heading, *(f"  {at:8.2f} s  {event}" for at, event in events)]
+        return Violation(kind, "\n".join(lines))
+
+    def _stored(self, row: Decision, event: str) -> Entry | None:
+        card = str(row.transaction.get("card_id"))
+        if (entry := self.entries.get((row.id, card))) is None:
+            self.violations.append(Violation("never sent", f"{row.id} on card {card} is {event}"))
+            return None
+        self.note(entry, event)
+        self._compare(entry, row)
+        return entry
+
+    def _compare(self, entry: Entry, answer: Answer) -> None:
+        self.tally["answers checked"] += 1
+        first = entry.answer
+        if "erased" in answer.warnings and self.card_erased(entry):
+            if first and answer.decision != first.decision:
+                self.violation("different answers", entry, f"{first.decision}, then {answer.decision}")
+        elif first is None:
+            entry.answer, entry.owed = answer, True
+        elif (answer.decision, answer.features) != (first.decision, first.features):
+            before, after = ({"decision": each.decision, **each.features} for each in (first, answer))
+            changes = [f"{name} {old}, then {after[name]}" for name, old in before.items() if after[name] != old]
+            self.violation("different answers", entry, "; ".join(changes))

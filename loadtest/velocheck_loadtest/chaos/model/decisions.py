@@ -1,0 +1,57 @@
+"""The export and the review queue, against the answers. The ledger has already compared their values."""
+
+from collections import Counter
+from collections.abc import Iterator
+from math import inf
+
+from velocheck_loadtest.chaos.ledger import Entry, Ledger, Violation
+from velocheck_loadtest.chaos.workload import PROBE_SLOT
+
+FINISH_S = 20
+"""An answered payment is exported within this long, not counting the time for which Redis serves nobody."""
+_EXPORT_LAG_S = 3
+"""How long the export may need to notice a new decision, or that Redis is back."""
+
+
+def check(ledger: Ledger, keep_decisions_s: float) -> Iterator[Violation]:
+    for entry in ledger.entries.values():
+        if must_be_exported(ledger, entry, keep_decisions_s):
+            if entry.exported_at == inf:
+                yield ledger.blame("not exported", entry)
+            elif served_s(ledger, entry.answered_at, entry.exported_at) > FINISH_S:
+                yield ledger.blame("exported late", entry)
+    yield from _reviews(ledger)
+
+
+def must_be_exported(ledger: Ledger, entry: Entry, keep_decisions_s: float) -> bool:
+    """Nobody can export a decision that expires while Redis is away."""
+    if not entry.owed or entry.payment.slot == PROBE_SLOT or ledger.card_erased(entry):
+        return False
+    replied_at = max((at for at in (entry.answered_at, entry.degraded_at) if at < inf), default=entry.sent_at)
+    return not any(
+        ended - began > keep_decisions_s - _EXPORT_LAG_S
+        and began - _EXPORT_LAG_S < replied_at
+        and entry.sent_at < ended
+        for began, ended in ledger.outages
+    )
+
+
+def served_s(ledger: Ledger, start: float, end: float) -> float:
+    """For how long Redis served between two times."""
+    return end - start - sum(max(0, min(end, ended) - max(start, began)) for began, ended in ledger.outages)
+
+
+def _reviews(ledger: Ledger) -> Iterator[Violation]:
+    listed = Counter(ledger.reviews)
+    for entry in ledger.entries.values():
+        review = entry.answer is not None and entry.answer.decision == "review"
+        mark = entry.reports.get("fraud")
+        if ledger.card_erased(entry):
+            if listed[entry] and entry in ledger.erasures[entry.payment.card].gone:
+                yield ledger.blame("erasure undone", entry, "it is in the review queue")
+        elif listed[entry] > review or (
+            listed[entry] and mark and entry.answered_at < mark.sent_at <= mark.accepted_at < inf
+        ):
+            yield ledger.blame("wrongly in the review queue", entry)
+        elif review and not mark and not listed[entry]:
+            yield ledger.blame("not in the review queue", entry)

@@ -1,0 +1,100 @@
+"""One merchant. It has too many payments for marks, so the counts in its answers give the order in which they came.
+
+A lost payment makes a count repeat. A gap is a payment counted twice, unless it is one whose answer nobody saw. The
+cards say which of those were counted, and together they must fill the gaps exactly.
+"""
+
+from bisect import insort
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from itertools import combinations
+from math import inf
+from typing import NamedTuple
+
+from velocheck_loadtest.chaos.ledger import Entry, Ledger, Violation
+from velocheck_loadtest.chaos.workload import LATEST
+
+
+class _Gap(NamedTuple):
+    before: Entry
+    size: int
+    amount: Decimal
+
+
+def check(ledger: Ledger, entries: list[Entry], probes: Mapping[str, Entry]) -> Iterator[Violation]:
+    """`probes` has the last payment of each card."""
+    answered = sorted((entry for entry in entries if entry.answer), key=lambda entry: entry.value("merchant_count"))
+    unanswered = [entry for entry in entries if not entry.answer]
+    unseen = [entry for entry in unanswered if _finally(entry, probes, "card_marks") and not ledger.card_erased(entry)]
+    unknowable = [entry for entry in unanswered if ledger.card_erased(entry)]
+    gaps: list[_Gap] = []
+    yield from _replay(ledger, answered, unseen + unknowable, gaps)
+    yield from _gaps(ledger, entries, gaps, unseen, unknowable)
+    yield from _facts(ledger, entries, answered[-1], probes)
+
+
+def _finally(entry: Entry, probes: Mapping[str, Entry], feature: str) -> int:
+    return entry.payment.times_in(probes[entry.payment.card].value(feature))
+
+
+def _replay(ledger: Ledger, answered: list[Entry], unseen: list[Entry], gaps: list[_Gap]) -> Iterator[Violation]:
+    """Works out each answer from the one before it, and adds to `gaps`."""
+    count, total = 0, Decimal(0)
+    by_time: list[tuple[int, int, Decimal]] = []
+    for at, entry in enumerate(answered):
+        assert entry.answer
+        payment, features = entry.payment, entry.answer.features
+        skipped = entry.value("merchant_count") - count - 1
+        if skipped < 0:
+            detail = f"it and {answered[at - 1].payment.id} both got merchant_count {entry.value('merchant_count')}"
+            yield ledger.blame("lost at a merchant", entry, detail)
+        if skipped > 0:
+            gaps.append(_Gap(entry, skipped, Decimal(features["merchant_sum"] or 0) - total - payment.amount))
+            total += gaps[-1].amount
+        count, total = count + skipped + 1, total + payment.amount
+        insort(by_time, (payment.timestamp, count, payment.amount))
+        del by_time[:-LATEST]
+        expected = {"merchant_sum": total}
+        oldest = by_time[0][0] if len(by_time) == LATEST else -inf
+        seen_at = min(entry.answered_at, entry.exported_at)
+        if not (gaps and any(other.sent_at < seen_at and other.payment.timestamp >= oldest for other in unseen)):
+            expected["merchant_latest"] = sum((amount for _, _, amount in by_time), Decimal(0))
+        for name, value in expected.items():
+            # A payment counted twice is among the latest too, and `_gaps` names that cause.
+            if features[name] != value and sum(gap.size for gap in gaps) <= len(unseen):
+                yield ledger.blame("wrong value", entry, f"got {name} {features[name]}, and should have got {value}")
+
+
+def _gaps(
+    ledger: Ledger, entries: list[Entry], gaps: list[_Gap], unseen: list[Entry], unknowable: list[Entry]
+) -> Iterator[Violation]:
+    """An erased card cannot say whether it counted a payment, so every choice of the `unknowable` is tried."""
+    extra = sum(gap.size for gap in gaps) - len(unseen)
+    amount = sum(gap.amount for gap in gaps) - sum(entry.payment.amount for entry in unseen)
+    choices = combinations(unknowable, extra) if extra >= 0 else ()
+    if any(sum(entry.payment.amount for entry in choice) == amount for choice in choices):
+        return
+    detail = f"the merchant has {extra:+} payments, worth {amount:+}, against its cards"
+    if extra < 0:
+        suspects = [entry for entry in unseen if entry.payment.amount == -amount] or unseen
+        yield ledger.blame("lost at a merchant", suspects[0], f"{detail}; this may be one that it lacks")
+        return
+    unexplained = [gap for gap in gaps if all(entry.payment.amount != gap.amount for entry in unseen)] or gaps
+    amounts = {amount, *(gap.amount for gap in unexplained if gap.size == 1)}
+    if suspects := [entry for entry in entries if entry.payment.amount in amounts]:
+        yield ledger.blame("counted twice at a merchant", suspects[0], f"{detail}; a gap has this one's amount")
+    else:
+        detail += f"; {unexplained[0].size} came just before this one"
+        yield ledger.blame("counted twice at a merchant", unexplained[0].before, detail)
+
+
+def _facts(ledger: Ledger, entries: list[Entry], last: Entry, probes: Mapping[str, Entry]) -> Iterator[Violation]:
+    """In the end the merchant has the feedback that its cards have, unless erasure or a refusal left them apart."""
+    for entry in entries:
+        if ledger.card_erased(entry) or any(report.accepted_at == inf for report in entry.reports.values()):
+            return
+    for name in ("frauds", "live"):
+        expected = sum(_finally(entry, probes, f"card_{name}") for entry in entries)
+        if (got := last.value(f"merchant_{name}")) != expected:
+            detail = f"got merchant_{name} {got}, and its cards have {expected}"
+            yield ledger.blame("feedback differs at a merchant", last, detail)

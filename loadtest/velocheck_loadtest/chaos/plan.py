@@ -1,0 +1,31 @@
+"""What a run is asked to do, and the times that follow from it."""
+
+from dataclasses import dataclass
+
+PATIENCE_S = 120
+"""How long the run waits for anything that must happen."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int
+    transactions: int
+    faults: int
+    longest_fault_s: float
+    cluster: bool
+    velocheck: tuple[str, ...]
+    """The command that starts the velocheck under test."""
+
+    @property
+    def retry_for_s(self) -> float:
+        """A client gives a payment up after this long, which outlasts an ordinary fault."""
+        return self.longest_fault_s + 1.5
+
+    @property
+    def keep_decisions_s(self) -> float:
+        """A resend counts anew once its id is forgotten, so the last retry must be in time even if a fault holds it."""
+        return self.retry_for_s + self.longest_fault_s + 2.5
+
+    @property
+    def long_outage_s(self) -> float:
+        return self.keep_decisions_s + 1

@@ -1,0 +1,92 @@
+"""One `velocheck serve`. It has one worker, so that the run knows whose queue holds each degraded payment."""
+
+import asyncio
+import signal
+from pathlib import Path
+
+import psutil
+
+from velocheck_loadtest.chaos import workload
+from velocheck_loadtest.chaos.client import Client
+from velocheck_loadtest.chaos.ledger import Entry, Ledger, Violation
+from velocheck_loadtest.chaos.network import Network
+from velocheck_loadtest.chaos.plan import PATIENCE_S, Plan
+from velocheck_loadtest.chaos.programs import Program
+from velocheck_loadtest.processes import free_ports
+
+_IN_FLIGHT_S = 0.5
+"""A payment that is degraded at its deadline may be on its way to Redis, and in no queue, for about this long."""
+
+
+class Server(Program):
+    def __init__(self, name: str, folder: Path, plan: Plan, network: Network, days: int) -> None:
+        self.network, self._plan, self._rules = network, plan, folder / f"{name}.yaml"
+        (port,) = free_ports(1)
+        self.client = Client(port)
+        self.listening = False
+        """Clients avoid a server that has no worker, as a load balancer would."""
+        self.queued: list[tuple[float, Entry]] = []
+        """What it has degraded, and when, since its queue was last seen empty."""
+        self.harmed = True
+        """Its worker may have been replaced since then."""
+        self._worker_pid = 0
+        self.write_rules(days)
+        options = ("--rules", self._rules.name, "--redis", network.url, "--port", port)
+        super().__init__(name, folder, [*plan.velocheck, "serve", *options])
+
+    def write_rules(self, days: int, deadline: str = "250ms") -> None:
+        self.days = days
+        draft = self._rules.with_suffix(".draft")
+        draft.write_text(workload.rules(days, f"{self._plan.keep_decisions_s * 1000:.0f}ms", deadline))
+        draft.replace(self._rules)
+
+    def reload(self, days: int) -> None:
+        self.write_rules(days)
+        self.child.send_signal(signal.SIGHUP)
+
+    def worker(self) -> psutil.Process:
+        """The child that has used the most CPU, since the others are helpers."""
+        return max(psutil.Process(self.child.pid).children(), key=lambda child: child.cpu_times().user)
+
+    def kill_worker(self) -> None:
+        self._leave()
+        self.worker().kill()
+
+    def kill(self) -> None:
+        self._leave()
+        super().kill()
+
+    async def stop(self) -> None:
+        self._leave()
+        await asyncio.to_thread(self.child.stop, PATIENCE_S)
+
+    async def until_listening(self) -> None:
+        async def healthy() -> bool:
+            return (await self.client.get("/healthz")).status == 200
+
+        await self.until(healthy, "listen")
+        self.listening = True
+
+    async def until_caught_up(self, ledger: Ledger) -> None:
+        """Waits for an empty queue. If the worker has lived, what it had degraded must be counted from now on."""
+        before = 0.0
+
+        async def caught_up() -> bool:
+            nonlocal before
+            before = ledger.now() - _IN_FLIGHT_S
+            status, body = await self.client.get("/v1/status")
+            return status == 200 and not body["queued"] and not body["degraded"]
+
+        await self.until(caught_up, "catch up")
+        if (pid := self.worker().pid) != self._worker_pid:
+            if not self.harmed:
+                ledger.violations.append(Violation("ended by itself", f"a worker of {self.name}: see {self.log.name}"))
+            self.queued.clear()
+        self._worker_pid, self.harmed = pid, False
+        for at, entry in self.queued:
+            entry.owed |= at < before
+        self.queued = [(at, entry) for at, entry in self.queued if at >= before]
+
+    def _leave(self) -> None:
+        self.listening, self.harmed = False, True
+        self.client.close()

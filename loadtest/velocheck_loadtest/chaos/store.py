@@ -1,0 +1,73 @@
+"""The run's Redis: one node, or three primaries. Each writes to disk before it answers, so a kill loses nothing."""
+
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import redis.asyncio as redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from velocheck_loadtest.chaos.programs import Program
+from velocheck_loadtest.processes import LOOPBACK, RunError, free_ports
+from velocheck_state.embedded.binaries import server_binaries
+
+_SLOTS = 16384
+_DURABLE = ("--appendonly", "yes", "--appendfsync", "always", "--save", "")
+# There is no replica to fail over to, so the others go on serving their own slots while a primary is away.
+_CLUSTERED = ("--cluster-enabled", "yes", "--cluster-require-full-coverage", "no", "--cluster-node-timeout", 600_000)
+
+
+class Node(Program):
+    def __init__(self, name: str, folder: Path, clustered: bool) -> None:
+        if (binary := next(server_binaries(), None)) is None:
+            raise RunError("no Redis server was found; install Valkey or Redis 7 or later")
+        self.port, self.bus_port = free_ports(2)
+        self._clustered = clustered
+        (folder / name).mkdir()
+        options = (*_CLUSTERED, "--cluster-port", self.bus_port) if clustered else ()
+        address = ("--bind", LOOPBACK, "--port", self.port)
+        super().__init__(name, folder, [binary, *address, "--dir", name, *_DURABLE, *options])
+
+    async def call(self, *command: object) -> Any:
+        connection = redis.Connection(host=LOOPBACK, port=self.port, protocol=2, retry=Retry(NoBackoff(), 0))
+        try:
+            await connection.send_command(*command)
+            return await connection.read_response()
+        finally:
+            await connection.disconnect()
+
+    async def until_serving(self) -> None:
+        await self.until(partial(self.says, b"PONG", "PING"), "load its data")
+        if self._clustered:
+            for sign in (b"cluster_slots_ok:%d" % _SLOTS, b"cluster_state:ok"):
+                await self.until(partial(self.says, sign, "CLUSTER", "INFO"), "join the cluster")
+
+    async def says(self, text: bytes, *command: str) -> bool:
+        try:
+            return text in await self.call(*command)
+        except redis.ConnectionError:
+            return False
+
+
+async def start_nodes(folder: Path, cluster: bool, cleanup: ExitStack) -> list[Node]:
+    nodes = []
+    for number in range(3 if cluster else 1):
+        nodes.append(Node(f"redis{number}", folder, cluster))
+        cleanup.callback(nodes[-1].kill)
+    if cluster:
+        await _form_cluster(nodes)
+    for node in nodes:
+        await node.until_serving()
+    return nodes
+
+
+async def _form_cluster(nodes: list[Node]) -> None:
+    for number, node in enumerate(nodes):
+        await node.until(partial(node.says, b"PONG", "PING"), "start")
+        first, beyond = _SLOTS * number // len(nodes), _SLOTS * (number + 1) // len(nodes)
+        await node.call("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
+        await node.call("CLUSTER", "ADDSLOTSRANGE", first, beyond - 1)
+        for other in nodes[:number]:
+            await other.call("CLUSTER", "MEET", LOOPBACK, node.port, node.bus_port)
