@@ -4,10 +4,13 @@ import asyncio
 import math
 import random
 import ssl
+import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 from urllib.parse import quote
 
@@ -19,11 +22,13 @@ from velocheck.errors import Problem, bad_field
 
 T = TypeVar("T")
 S = TypeVar("S", bound=msgspec.Struct)
+C = TypeVar("C", httpx.Client, httpx.AsyncClient)
 Fields = Mapping[str, object]
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 RETRIED_STATUSES = frozenset({429, 502, 503, 504})
 FIRST_PAUSE_S = 0.05
+MAX_CONNECTIONS = 64
 
 
 class NoAnswer(Exception):
@@ -43,7 +48,8 @@ class Client:
         tls: ssl.SSLContext | None = None,
     ) -> None:
         self._policy = _Policy(timeout, retries)
-        self._http = httpx.Client(**_connection(url, key, tls))
+        self._connections = _Connections(partial(httpx.Client, **_options(url, key, tls)))
+        self._turns = threading.Semaphore(MAX_CONNECTIONS)
 
     def score(self, transaction: Fields) -> Answer:
         return self._send(_score(transaction))
@@ -67,7 +73,8 @@ class Client:
         return self._send(_feedback(id, fraud, status, status_reason, transaction))
 
     def close(self) -> None:
-        self._http.close()
+        for connection in self._connections.close():
+            connection.close()
 
     def __enter__(self) -> Self:
         return self
@@ -79,13 +86,22 @@ class Client:
         attempts = _Attempts(self._policy)
         while True:
             try:
-                response = self._http.post(call.path, content=call.body, timeout=attempts.left_s())
-            except httpx.RequestError as error:
+                response = self._post(call, attempts)
+            except (httpx.RequestError, TimeoutError) as error:
                 time.sleep(attempts.pause_after_silence(error))
                 continue
             if response.status_code == 200:
                 return call.result(response)
             time.sleep(attempts.pause_after_refusal(response))
+
+    def _post(self, call: "_Call[T]", attempts: "_Attempts") -> httpx.Response:
+        if not self._turns.acquire(timeout=min(attempts.left_s(), threading.TIMEOUT_MAX)):
+            raise TimeoutError
+        try:
+            with self._connections.borrowed() as connection:
+                return connection.post(call.path, content=call.body, timeout=attempts.left_s())
+        finally:
+            self._turns.release()
 
 
 class AsyncClient:
@@ -101,7 +117,8 @@ class AsyncClient:
         tls: ssl.SSLContext | None = None,
     ) -> None:
         self._policy = _Policy(timeout, retries)
-        self._http = httpx.AsyncClient(**_connection(url, key, tls))
+        self._connections = _Connections(partial(httpx.AsyncClient, **_options(url, key, tls)))
+        self._turns = asyncio.Semaphore(MAX_CONNECTIONS)
 
     async def score(self, transaction: Fields) -> Answer:
         return await self._send(_score(transaction))
@@ -125,7 +142,8 @@ class AsyncClient:
         return await self._send(_feedback(id, fraud, status, status_reason, transaction))
 
     async def close(self) -> None:
-        await self._http.aclose()
+        for connection in self._connections.close():
+            await connection.aclose()
 
     async def __aenter__(self) -> Self:
         return self
@@ -137,8 +155,9 @@ class AsyncClient:
         attempts = _Attempts(self._policy)
         while True:
             try:
-                async with asyncio.timeout(attempts.left_s()):
-                    response = await self._http.post(call.path, content=call.body, timeout=None)
+                async with asyncio.timeout(attempts.left_s()), self._turns:
+                    with self._connections.borrowed() as connection:
+                        response = await connection.post(call.path, content=call.body, timeout=None)
             except (httpx.RequestError, TimeoutError) as error:
                 await asyncio.sleep(attempts.pause_after_silence(error))
                 continue
@@ -147,7 +166,40 @@ class AsyncClient:
             await asyncio.sleep(attempts.pause_after_refusal(response))
 
 
-def _connection(url: str, key: str | None, tls: ssl.SSLContext | None) -> dict[str, Any]:
+class _Connections(Generic[C]):
+    """An httpx client for each call in progress, each with one connection.
+
+    httpx's own pool compares every waiting call with every connection whenever one of them changes, so a few hundred
+    calls at once would spend all their time there. Here callers wait at a semaphore instead.
+    """
+
+    def __init__(self, make: Callable[[], C]) -> None:
+        self._make: Callable[[], C] = make
+        self._all: list[C] = [make()]
+        self._idle: list[C] = self._all.copy()
+        self._closed = False
+
+    @contextmanager
+    def borrowed(self) -> Iterator[C]:
+        if self._closed:
+            raise RuntimeError("the client has been closed")
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self._make()
+            self._all.append(connection)
+        try:
+            yield connection
+        finally:
+            self._idle.append(connection)
+
+    def close(self) -> list[C]:
+        """Lends no more, and gives all that there are to be closed."""
+        self._closed = True
+        return self._all
+
+
+def _options(url: str, key: str | None, tls: ssl.SSLContext | None) -> dict[str, Any]:
     if not url.lower().startswith(("http://", "https://")):
         raise ValueError(f"url must begin with http:// or https://, as in {DEFAULT_URL}")
     headers = {"content-type": "application/json"}
@@ -156,7 +208,7 @@ def _connection(url: str, key: str | None, tls: ssl.SSLContext | None) -> dict[s
         if not (key.isascii() and key.isprintable()):
             raise ValueError("key must be printable ASCII")
         headers["authorization"] = f"Bearer {key}"
-    return {"base_url": url, "headers": headers, "verify": tls or True}
+    return {"base_url": url, "headers": headers, "verify": tls or httpx.create_ssl_context()}
 
 
 @dataclass(frozen=True)

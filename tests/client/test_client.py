@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -147,6 +148,28 @@ def test_silence_and_strange_replies_are_no_answer(kind, proxy):
     proxy.faults.append((200, 0))
     with kind(proxy.url, timeout=60) as client, pytest.raises(NoAnswer, match="check the url"):
         client.score(payment())
+
+
+async def test_a_thousand_calls_at_once_are_all_answered(service):
+    card = fresh()
+    async with AsyncClient(service.url, key="k", timeout=30, retries=0) as client:
+        calls = (client.score(payment(card_id=card, timestamp=1772366400)) for _ in range(1000))
+        answers = await asyncio.gather(*calls)
+    assert sorted(answer.features["count"] for answer in answers) == list(range(1, 1001))
+
+
+def test_hundreds_of_threads_may_share_a_client(service):
+    card = fresh()
+    with Client(service.url, key="k", timeout=30, retries=0) as client, ThreadPoolExecutor(300) as pool:
+        answers = list(pool.map(client.score, [payment(card_id=card, timestamp=1772366400) for _ in range(600)]))
+    assert sorted(answer.features["count"] for answer in answers) == list(range(1, 601))
+
+
+async def test_calls_that_wait_their_turn_still_time_out():
+    with socket.create_server(("127.0.0.1", 0), backlog=200) as silent:
+        async with AsyncClient(f"http://127.0.0.1:{silent.getsockname()[1]}", timeout=0.5) as client:
+            outcomes = await asyncio.gather(*(client.score(payment()) for _ in range(1000)), return_exceptions=True)
+    assert {type(outcome) for outcome in outcomes} == {NoAnswer}
 
 
 def test_importing_the_package_loads_no_library():
