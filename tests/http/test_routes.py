@@ -1,5 +1,6 @@
 """Batches, events, feedback and the admin routes."""
 
+import json
 import re
 from urllib.parse import quote
 
@@ -17,6 +18,36 @@ def test_a_batch_is_scored_in_order_around_its_bad_items(service):
     results = service.post("/v1/score/batch", {"transactions": items})["results"]
     assert [result["status"] for result in results[1:4]] == [422, 422, 413]
     assert [result["features"]["n"] for result in results[:1] + results[4:]] == list(range(1, 998))
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ("[" * 20_000 + "]" * 20_000, "nested"),
+        ('{"a":' * 5000 + "1" + "}" * 5000, "nested"),
+        ('"half an emoji: \\ud83d"', "surrogate"),
+    ],
+    ids=["deep lists", "deep objects", "half a surrogate pair"],
+)
+def test_an_item_that_cannot_be_read_spoils_no_other(service, value, cause):
+    card = fresh()
+    awkward = {"device_id": '💳 ]}" [{\\', "nested": [[{"a": []}]]}
+    items = [payment(card_id=card, **awkward), payment(card_id=card, note="BAD"), payment(card_id=card, **awkward)]
+    body = json.dumps({"transactions": items}).replace('"BAD"', value)
+    response = service.http.post("/v1/score/batch", content=body)
+    assert response.status_code == 200
+    first, bad, last = response.json()["results"]
+    assert (first["features"]["n"], bad["status"], last["features"]["n"]) == (1, 400, 2)
+    assert cause in bad["detail"]
+
+
+def test_a_body_of_very_many_values_is_read_like_any_other(service):
+    padding = {f"unused_{serial}": [serial] for serial in range(1000)}
+    body = payment(amount="2.5", timestamp="2026-03-01T12:00:00Z", **padding)
+    assert service.post("/v1/feedback", {"id": body["id"], "fraud": True, "transaction": body})["remembered"] is False
+    later = payment(merchant_id=body["merchant_id"], amount=3, timestamp="2026-03-01T12:01:00Z", **padding)
+    features = service.post("/v1/score", later)["features"]
+    assert (features["total"], features["frauds"]) == (3, 1)
 
 
 @pytest.mark.parametrize(

@@ -1,29 +1,13 @@
 """The direct path keeps to HTTP, however a client frames its requests."""
 
+import itertools
 import json
-import socket
-from http.client import parse_headers
+import random
 
 import pytest
 
+from support.raw_http import Wire, post
 from support.service import eventually, fresh, payment
-
-
-class Wire:
-    def __init__(self, port):
-        self.socket = socket.create_connection(("127.0.0.1", port), timeout=60)
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.send = self.socket.sendall
-        self.file = self.socket.makefile("rb")
-
-    def read(self):
-        status = int(self.file.readline().split()[1])
-        self.headers = parse_headers(self.file)
-        return status, json.loads(self.file.read(int(self.headers.get("content-length", 0))) or "null")
-
-    def close(self):
-        self.file.close()
-        self.socket.close()
 
 
 @pytest.fixture
@@ -31,12 +15,6 @@ def wire(service):
     wire = Wire(service.port)
     yield wire
     wire.close()
-
-
-def post(body, *headers, version="1.1"):
-    data = json.dumps(body)
-    head = [f"POST /v1/score HTTP/{version}", "Host: localhost", f"Content-Length: {len(data)}", *headers]
-    return "\r\n".join([*head, "", data]).encode()
 
 
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -119,14 +97,50 @@ def test_a_transaction_counts_though_its_client_left(service, wire):
     assert '"level": "error"' not in service.log
 
 
-def test_too_many_batches_at_once_are_shed_with_retry_after(service):
-    wires = [Wire(service.port) for _ in range(32)]
-    for wire in wires:
-        wire.send(b"POST /v1/score/batch HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n")
-        wire.send(b"Expect: 100-continue\r\n\r\n")
-        assert wire.read()[0] == 100
-    shed = service.http.post("/v1/score/batch", json={"transactions": []})
-    for wire in wires:
-        wire.close()
-    assert (shed.status_code, shed.headers["retry-after"]) == (503, "1")
-    eventually(lambda: service.http.post("/v1/score/batch", json={"transactions": []}).is_success)
+@pytest.mark.parametrize("parts", [1, 7])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda text: post(payment(), f"X: {text}"),
+        lambda text: post(payment(), f"X: {text[40_000:]}", path=f"/v1/score?{text[:40_000]}"),
+        lambda text: post(payment(), *["X: 12345"] * (len(text) // 10)),
+    ],
+    ids=["one header", "with the url", "repeated"],
+)
+def test_a_head_over_the_limit_gets_431_however_it_arrives(wire, make, parts):
+    for size, status in ((65_000, 200), (70_000, 431)):
+        request = make("x" * size)
+        step = len(request) // parts + 1
+        for at in range(0, len(request), step):
+            wire.send(request[at : at + step])
+        assert wire.read()[0] == status
+    assert wire.file.read() == b""
+
+
+def test_a_head_over_the_limit_is_refused_in_its_turn(wire):
+    wire.send(post(payment()) + post(payment(), "X: " + "x" * 70_000))
+    assert [wire.read()[0], wire.read()[0]] == [200, 431]
+
+
+def chunked(body):
+    data = json.dumps(body).encode().replace(b",", b",\r\n\r\n")
+    head = b"POST /v1/score HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
+    return head + b"%x\r\n%b\r\n0\r\nTrailer: x\r\n\r\n" % (len(data), data)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_pipelined_requests_may_be_framed_and_cut_in_any_way(service, wire, seed):
+    chance, card = random.Random(seed), fresh()
+    framings = [
+        post,
+        chunked,
+        lambda body: post(body) + b"\r\n",
+        lambda body: post(json.dumps(body).encode() + b"\r\n\r\n\r"),
+        lambda body: post(body, "Connection: Upgrade", "Upgrade: h2c"),
+    ]
+    data = b"".join(chance.choice(framings)(payment(card_id=card)) for _ in range(40))
+    line_ends = [at for at, byte in enumerate(data) if byte in b"\r\n"]
+    for start, end in itertools.pairwise([0, *sorted(chance.sample(line_ends, 150)), len(data)]):
+        wire.send(data[start:end])
+        service.http.get("/healthz")  # The worker has read this piece before it gets the next.
+    assert [wire.read()[1]["features"]["n"] for _ in range(40)] == list(range(1, 41))

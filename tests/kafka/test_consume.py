@@ -2,21 +2,24 @@
 
 import json
 import logging
+import signal
 import subprocess
-import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from typer.testing import CliRunner
 
 pytest.importorskip("confluent_kafka", reason="needs the kafka extra")
 
 from support.kafka import MockKafka
+from support.memory import Growth
 from support.redis_servers import RedisServer
 from support.service import VELOCHECK, environment, eventually, fresh, payment
 from velocheck.cli import build_app
-from velocheck.kafka.source import MAX_BACKLOG
+from velocheck.kafka import source
+from velocheck.kafka.settings import Settings
 
 RULES = """
 version: 1
@@ -135,6 +138,31 @@ def test_refused_messages_go_to_the_dead_letter_topic_with_their_cause(running):
     assert running.score(payment(), partition=1)["decision"] == "allow"
 
 
+def test_a_deep_message_and_a_huge_header_spoil_no_other(running):
+    card, before = fresh(), len(running.decisions())
+    deep = json.dumps(payment(card_id=card, note="DEEP")).replace('"DEEP"', "[" * 20_000 + "]" * 20_000).encode()
+    bulky = payment(card_id=card, padding=[{}] * 5000)
+    options = {"key": card, "headers": {"note": b"x" * 70_000}, "timestamp": NOON_MS}
+    running.kafka.send(running.topics.transactions, payment(card_id=card), deep, bulky, **options)
+    (last,) = [answer for answer in running.decisions(before + 2) if answer["id"] == bulky["id"]]
+    assert (last["features"]["count"], last["timestamp"]) == (2, "2026-03-01T12:00:00.000Z")
+    (letter,) = eventually(lambda: [m for m in running.kafka.read(running.topics.dead, 1) if m.value() == deep])
+    assert "nested" in json.loads(dict(letter.headers())["velocheck-problem"])["detail"]
+
+
+def test_messages_of_many_tiny_values_do_not_wait_as_objects(running):
+    card, before = fresh(), len(running.decisions())
+    running.score(payment())
+    bodies = [payment(card_id=card, padding=[{}] * 15_000) for _ in range(200)]
+    with Growth(psutil.Process(running.process.pid), most=60):
+        running.process.send_signal(signal.SIGSTOP)  # Then it finds them all waiting.
+        for number in range(4):
+            running.kafka.send(running.topics.transactions, *bodies[number::4], partition=number, timestamp=NOON_MS)
+        running.process.send_signal(signal.SIGCONT)
+        counts = {answer["id"]: answer["features"]["count"] for answer in running.decisions(before + 201)}
+    assert sorted(counts[body["id"]] for body in bodies) == list(range(1, 201))
+
+
 def test_events_and_feedback_reach_later_decisions(running):
     body = payment()
     running.score(body)
@@ -144,20 +172,43 @@ def test_events_and_feedback_reach_later_decisions(running):
 
 
 def test_feedback_for_ids_that_never_come_is_dead_letters_even_past_the_backlogs_bound(running):
-    unknown = [{"id": fresh(), "fraud": True} for _ in range(MAX_BACKLOG + 1500)]
+    unknown = [{"id": fresh(), "fraud": True} for _ in range(source.MAX_BACKLOG + 1500)]
     running.send_and_commit(running.topics.feedback, *unknown)
     letters = [m for m in running.kafka.read(running.topics.dead, 1) if b"fraud" in (m.value() or b"")]
     assert sorted(json.loads(letter.value())["id"] for letter in letters) == sorted(each["id"] for each in unknown)
     assert json.loads(dict(letters[0].headers())["velocheck-problem"])["status"] == 404
 
 
+def test_feedback_that_waits_is_bounded_in_bytes_and_the_rest_is_read_later(kafka, monkeypatch):
+    monkeypatch.setattr(source, "MAX_POLLED_BYTES", 100_000)
+    monkeypatch.setattr(source, "MAX_BACKLOG_BYTES", 300_000)
+    name = fresh()
+    kafka.create(name, f"{name}-feedback")
+    kafka.send(f"{name}-feedback", *[b"x" * 10_000] * 200)
+    settings = Settings(
+        kafka.brokers, name, name, {}, f"{name}-feedback", "out", "dead", 1, {"fetch.wait.max.ms": "50"}
+    )
+    with closing(source.Source(settings, lambda: None)) as reader:
+        reader.subscribe()
+        settled, sizes = set(), []
+        while len(settled) < 200:
+            for _ in range(20):  # Enough polls to read it all, if nothing held the reader back.
+                due = reader.poll()
+                sizes.append(reader.backlog.bytes)
+            for message in due:
+                assert reader.backlog.settle(message, unknown_id=False)
+                settled.add((message.partition(), message.offset()))
+    assert 300_000 < max(sizes) < 420_000
+
+
 def test_it_waits_out_a_redis_outage(running, redis):
     body = payment()
     running.score(body)
     written = len(running.decisions())
+    waits = running.log.count("waiting for Redis")
     redis.kill()
     running.kafka.send(running.topics.transactions, payment(id="waited", card_id=body["card_id"]))
-    time.sleep(0.5)  # five deadlines, and two checkpoints
+    eventually(lambda: running.log.count("waiting for Redis") > waits)
     assert len(running.decisions()) == written
     assert running.committed(running.topics.transactions) < len(running.kafka.read(running.topics.transactions, 0))
     redis.start()

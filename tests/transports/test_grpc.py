@@ -75,6 +75,38 @@ def test_a_request_past_the_limit_ends_the_stream_after_earlier_answers(stub):
     assert code_of(list, stub.ScoreStream(iter([request(payment(note="x" * (4 << 20)))]))) == "RESOURCE_EXHAUSTED"
 
 
+def field(number, data):
+    size = len(data)
+    return bytes([number << 3 | 2, size & 0x7F | 0x80, size >> 7]) + data
+
+
+@pytest.mark.parametrize("bad", [b"\x7b" * 2000 + b"\x7c" * 2000, field(1, b"\xff")], ids=["deep groups", "not UTF-8"])
+def test_a_transaction_that_cannot_be_read_spoils_no_other(connection, bad):
+    card = fresh()
+    first, last = (request(payment(card_id=card)).SerializeToString() for _ in range(2))
+    newer_fields = field(9, b"text") + b"\x50\x96\x01" + b"\x59" + bytes(8) + b"\x65" + bytes(4)
+    call = connection.stream_stream("/velocheck.v1.Scoring/ScoreStream", None, pb.ScoreStreamResponse.FromString)
+    (response,) = call(iter([first + field(1, bad) + newer_fields + last]), timeout=60)
+    assert [result.problem.code for result in response.results] == [0, 3, 0]
+    assert response.results[2].answer.features["count"].number == "2"
+
+
+@pytest.mark.parametrize(
+    "data", [b"\xff" * 20, b"\x0a\x05a", b"\x0a", b"\x00\x00", b"\x0f", b"\x10\x01" * 5000], ids=range(6)
+)
+def test_bytes_that_are_no_request_end_the_stream(connection, data):
+    call = connection.stream_stream("/velocheck.v1.Scoring/ScoreStream")
+    assert code_of(list, call(iter([data]), timeout=60)) == "INVALID_ARGUMENT"
+
+
+def test_metadata_is_taken_up_to_its_limit_and_refused_past_it(stub):
+    def score(size):
+        return stub.Score(wire.transaction(payment()), metadata=[("note", "x" * size)], timeout=60)
+
+    assert [score(15_000).decision for _ in range(10)] == ["allow"] * 10
+    assert [code_of(score, size) for size in (17_000, 70_000)] == ["RESOURCE_EXHAUSTED"] * 2
+
+
 @pytest.mark.parametrize("method", ["Score", "RecordEvent", "SendFeedback"])
 @pytest.mark.parametrize("data", [b"\xff\xff\xff", b"\x0a\x02\xff\xfe", b""])
 def test_bytes_that_are_no_message_are_an_invalid_argument(connection, method, data):

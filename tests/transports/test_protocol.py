@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import grpc_client as wire
 from velocheck.answers import Answer, Hit
 from velocheck.errors import Problem
-from velocheck.grpc.responses import write_stream_response
+from velocheck.grpc.responses import write_result
 from velocheck.grpc.v1 import scoring_pb2 as pb
 
 FOLDER = Path(pb.__file__).parent
@@ -26,7 +26,8 @@ answers = st.builds(Answer, score=numbers, rules=hits, shadow=hits, features=fea
 @settings(deadline=None)
 @given(st.lists(answers, max_size=3))
 def test_the_protobuf_library_reads_what_is_written_by_hand(given):
-    *results, last = pb.ScoreStreamResponse.FromString(write_stream_response([*given, Problem(409, "other")])).results
+    written = b"".join(map(write_result, [*given, Problem(409, "other")]))
+    *results, last = pb.ScoreStreamResponse.FromString(written).results
     read = [wire.answer(result.answer) for result in results]
     assert read == [msgspec.to_builtins(answer, builtin_types=[Decimal]) for answer in given]
     for found, answer in zip(read, given, strict=True):  # 1 == True, so types need a check of their own

@@ -103,7 +103,8 @@ async def list_reviews(
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
 ) -> Response:
     """Open `review` decisions, oldest first. Feedback that gives `fraud`, true or false, resolves one."""
-    return respond(await _engine(request).decisions.reviews(cursor, limit))
+    async with backend_of(request).pages:
+        return respond(await _engine(request).decisions.reviews(cursor, limit))
 
 
 @router.get("/v1/explanation", dependencies=[ADMIN], responses=returns(Explanation, 404, 422))
@@ -131,4 +132,6 @@ async def get_timeline(
 )
 async def try_on_sample(request: Request) -> Response:
     """How much of the sample a condition would hit. It may read fields and features, and changes nothing."""
-    return respond(await try_condition(_engine(request), (await read_object(request)).get("when")))
+    body = await read_object(request)
+    async with backend_of(request).pages:
+        return respond(await try_condition(_engine(request), body.get("when")))

@@ -4,7 +4,6 @@ Filling a map of messages through the protobuf library costs more than all the r
 features are written as bytes here. The format allows it: two encoded messages, joined, are their merge.
 """
 
-from collections.abc import Iterable
 from decimal import Decimal
 from functools import lru_cache
 
@@ -57,16 +56,13 @@ def write_answer(answer: Answer) -> bytes:
     return b"".join(parts)
 
 
-def write_stream_response(results: Iterable[Answer | Problem]) -> bytes:
-    parts: list[bytes] = []
-    for result in results:
-        if isinstance(result, Answer):
-            answer = write_answer(result)
-            parts += (_result_head(len(answer)), answer)
-        else:
-            problem = pb.Problem(code=status_code(result).value[0], detail=result.detail, field=result.field)
-            parts.append(pb.ScoreStreamResponse(results=[pb.Result(problem=problem)]).SerializeToString())
-    return b"".join(parts)
+def write_result(result: Answer | Problem) -> bytes:
+    """A `ScoreStreamResponse` with this one result. Several of them, joined, are the response that has them all."""
+    if isinstance(result, Answer):
+        answer = write_answer(result)
+        return _result_head(len(answer)) + answer
+    problem = pb.Problem(code=status_code(result).value[0], detail=result.detail, field=result.field)
+    return pb.ScoreStreamResponse(results=[pb.Result(problem=problem)]).SerializeToString()
 
 
 def write_event_receipt(receipt: EventReceipt) -> bytes:

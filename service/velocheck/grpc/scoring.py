@@ -7,31 +7,37 @@ import grpc
 
 from velocheck.access import Access, Role
 from velocheck.engine import Engine
-from velocheck.errors import as_problem
+from velocheck.errors import Problem, as_problem
+from velocheck.grpc.intake import Context, Intake, read_message
 from velocheck.grpc.requests import read_event, read_feedback, read_transaction
 from velocheck.grpc.responses import status_code, write_answer, write_event_receipt, write_feedback_receipt
-from velocheck.grpc.stream import Stream
+from velocheck.grpc.stream import Shared, Stream
 from velocheck.grpc.v1 import scoring_pb2 as pb
+from velocheck.inputs import MAX_BODY_BYTES, too_large
 
 T = TypeVar("T")
-Context = grpc.aio.ServicerContext[bytes, bytes]
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Scoring"].full_name
+MAX_STREAMS = 256
+_LARGE_MESSAGE_BYTES = 256 << 10
 
 
 class Scoring:
     def __init__(self, engine: Engine, access: Access) -> None:
         self._engine = engine
         self._access = access
+        self._shared = Shared(engine)
+        # Streams may be idle, and then use up their turns. They must not hold up single calls.
+        self._call_intake, self._stream_intake = Intake(), Intake()
         self._streams: set[Stream] = set()
         self._draining = False
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-            "Score": grpc.unary_unary_rpc_method_handler(self._guarded(self._score)),
+            "Score": self._unary(self._score),
             "ScoreStream": grpc.stream_stream_rpc_method_handler(self._guarded(self._score_stream)),
-            "RecordEvent": grpc.unary_unary_rpc_method_handler(self._guarded(self._record_event)),
-            "SendFeedback": grpc.unary_unary_rpc_method_handler(self._guarded(self._send_feedback)),
+            "RecordEvent": self._unary(self._record_event),
+            "SendFeedback": self._unary(self._send_feedback),
         }
         return grpc.method_handlers_generic_handler(SERVICE, methods)
 
@@ -41,21 +47,28 @@ class Scoring:
         for stream in self._streams:
             stream.drain()
 
-    async def _score(self, data: bytes, _: Context) -> bytes:
+    async def _score(self, data: bytes) -> bytes:
         return write_answer(await self._engine.score(read_transaction(data, self._engine.ruleset)))
 
-    async def _record_event(self, data: bytes, _: Context) -> bytes:
+    async def _record_event(self, data: bytes) -> bytes:
         return write_event_receipt(await self._engine.record(*read_event(data, self._engine.ruleset)))
 
-    async def _send_feedback(self, data: bytes, _: Context) -> bytes:
+    async def _send_feedback(self, data: bytes) -> bytes:
         return write_feedback_receipt(await self._engine.feedback(read_feedback(data, self._engine.ruleset)))
 
     async def _score_stream(self, _: object, context: Context) -> None:
-        async def read() -> bytes | None:
-            data = await context.read()
-            return data if isinstance(data, bytes) else None
+        if len(self._streams) >= MAX_STREAMS:
+            raise Problem(503, f"this worker already has {MAX_STREAMS} streams open")
 
-        stream = Stream(self._engine, read, context.write)
+        may_be_large = True
+
+        async def read() -> bytes | None:
+            nonlocal may_be_large
+            data = await (self._stream_intake.read(context) if may_be_large else read_message(context))
+            may_be_large = len(data or b"") > _LARGE_MESSAGE_BYTES
+            return data
+
+        stream = Stream(self._shared, read, context.write)
         if self._draining:
             stream.drain()
         self._streams.add(stream)
@@ -64,13 +77,25 @@ class Scoring:
         finally:
             self._streams.remove(stream)
 
+    def _unary(self, method: Callable[[bytes], Awaitable[bytes]]) -> "grpc.RpcMethodHandler[Any, Any]":
+        """On the wire this is a unary method. Declared as one, its message would be read before it has its turn."""
+
+        async def read_and_answer(_: object, context: Context) -> bytes:
+            data = await self._call_intake.read(context) or b""
+            if len(data) > MAX_BODY_BYTES:
+                del data  # The traceback would keep it alive.
+                raise too_large("the message", MAX_BODY_BYTES)
+            return await method(data)
+
+        return grpc.stream_unary_rpc_method_handler(self._guarded(read_and_answer))
+
     def _guarded(self, method: Callable[[Any, Context], Awaitable[T]]) -> Callable[[Any, Context], Awaitable[T]]:
         async def handle(request: Any, context: Context) -> T:
             try:
                 if not self._access.open:
                     self._access.check(dict(context.invocation_metadata() or ()).get("authorization"), Role.API)
                 return await method(request, context)
-            except grpc.aio.BaseError:  # the client has gone
+            except grpc.aio.BaseError:  # The client has gone.
                 raise
             except Exception as error:
                 problem = as_problem(error)

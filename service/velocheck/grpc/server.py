@@ -14,11 +14,21 @@ from velocheck.inputs import MAX_BATCH_BYTES
 from velocheck.server.settings import Tls
 
 DRAIN_S = 5.0
+MAX_CONNECTIONS = 1024
+MAX_CALLS = 1024
 
 _OPTIONS = (
     ("grpc.so_reuseport", 1),
     ("grpc.max_receive_message_length", MAX_BATCH_BYTES),
     ("grpc.max_concurrent_streams", 256),
+    ("grpc.max_allowed_incoming_connections", MAX_CONNECTIONS),
+    # The library would widen each stream's window to match the network, and buffer all that a client can send. With
+    # a fixed window it takes in the message that is being read, and 64 KiB more.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 64 << 10),
+    # Between these two sizes the library would refuse a call's metadata at random.
+    ("grpc.max_metadata_size", 16 << 10),
+    ("grpc.absolute_max_metadata_size", 16 << 10),
     # Notice a client that vanished, and let clients do the same without being cut off for it.
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_permit_without_calls", 1),
@@ -29,7 +39,7 @@ _OPTIONS = (
 @asynccontextmanager
 async def serving(engine: Engine, access: Access, host: str, port: int, tls: Tls | None) -> AsyncIterator[None]:
     """Serves until the block ends, then answers the calls in progress. Raises OSError if it cannot listen."""
-    server = grpc.aio.server(options=_OPTIONS)
+    server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
     scoring = Scoring(engine, access)
     server.add_generic_rpc_handlers([scoring.handler()])
     checks = health.aio.HealthServicer()

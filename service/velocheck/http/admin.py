@@ -1,11 +1,13 @@
 """The routes that need an admin key: decisions, managed lists, rule sets, sketches and erasure."""
 
+import re
 from typing import Annotated, Literal
 
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+import velocheck_rules
 from velocheck.answers import Decision, DecisionPage, Erasure, HeavyHitter, ListEntry, ListPage, Number
 from velocheck.engine import describe
 from velocheck.engine.parsing import MAX_STRING
@@ -13,6 +15,7 @@ from velocheck.errors import bad_field
 from velocheck.http.backend import backend_of
 from velocheck.http.bodies import read_object, respond
 from velocheck.http.gate import ADMIN
+from velocheck.http.parameters import also_reads, parameter_warnings, warned
 from velocheck.http.schemas import returns, takes
 from velocheck_rules import parse_duration
 
@@ -105,26 +108,36 @@ class ActiveRuleSet(RuleSet):
 @router.get("/decisions", tags=["Decisions"], responses=returns(DecisionPage, 422))
 async def search_decisions(request: Request, search: Annotated[_Search, Query()]) -> Response:
     """Remembered decisions that match every filter, newest first. Follow `cursor` until it is null."""
-    return respond(await backend_of(request).engine.decisions.search(**search.model_dump()))
+    async with backend_of(request).pages:
+        return respond(await backend_of(request).engine.decisions.search(**search.model_dump()))
 
 
 @router.get("/decisions/{id:text}", tags=["Decisions"], responses=returns(Decision, 404, 422))
 async def get_decision(request: Request, id: str) -> Response:
     """The answer as it was given, with the transaction and its present facts."""
-    return respond(await backend_of(request).engine.decisions.get(id))
+    return respond(warned(await backend_of(request).engine.decisions.get(id), parameter_warnings(request)))
 
 
 @router.get("/sample", tags=["Decisions"], responses=returns(Sample, 422))
 async def sample_decisions(request: Request, size: Annotated[_Size, Query()]) -> Response:
     """A uniform sample of the last day's scored transactions."""
-    return respond(Sample(await backend_of(request).engine.decisions.sample(size.limit)))
+    async with backend_of(request).pages:
+        return respond(Sample(await backend_of(request).engine.decisions.sample(size.limit)))
 
 
 @router.get("/top/{feature:segment}", tags=["Decisions"], responses=returns(Top, 404, 422))
 async def top_values(request: Request, feature: str, limit: Limit = 20) -> Response:
     """The heavy hitters of an `approx_frequency` feature. Give its key as parameters, as in `?merchant_id=m1`."""
+    engine = backend_of(request).engine
+    also_reads(request, _key_fields(engine.ruleset, feature))
     key = {name: value for name, value in request.query_params.items() if name != "limit"}
-    return respond(Top(feature, await backend_of(request).engine.top(feature, key, limit)))
+    return respond(Top(feature, await engine.top(feature, key, limit)))
+
+
+def _key_fields(ruleset: velocheck_rules.RuleSet, feature: str) -> set[str]:
+    """The fields that the feature's key is made from."""
+    parts = [part for aggregate in ruleset.aggregates if aggregate.name == feature for part in aggregate.lookup]
+    return {name for part in parts for name in re.findall(r"\w+", part.text)} & set(ruleset.transaction.names)
 
 
 @router.post("/erase", tags=["Decisions"], responses=returns(Erasure, 400, 413, 422), openapi_extra=takes("Erase"))
@@ -140,7 +153,8 @@ async def erase(request: Request) -> Response:
 @router.get("/lists/{name:segment}", tags=["Lists"], responses=returns(ListPage, 404, 422))
 async def list_entries(request: Request, name: str, listing: Annotated[_Listing, Query()]) -> Response:
     """A page of a managed list. Follow `cursor` until it is null."""
-    return respond(await backend_of(request).engine.lists.page(name, **listing.model_dump()))
+    async with backend_of(request).pages:
+        return respond(await backend_of(request).engine.lists.page(name, **listing.model_dump()))
 
 
 @router.delete("/lists/{name:segment}", tags=["Lists"], responses=returns(Removal, 404, 422))

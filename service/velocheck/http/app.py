@@ -6,12 +6,14 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from velocheck.errors import UNEXPECTED, Problem, bad_field
 from velocheck.http import admin, health, scoring
 from velocheck.http.backend import attached_to, backend_of
 from velocheck.http.bodies import refuse
 from velocheck.http.openapi import gather_definitions, with_bodies
+from velocheck.http.parameters import WarnOfUnknownParameters
 from velocheck.http.paths import RouteOnRawPath
 from velocheck_state.link import Unavailable
 
@@ -31,10 +33,11 @@ def build_app(console: APIRouter) -> FastAPI:
         # Spans and their logs would carry paths, which hold card ids.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         exception_handlers=dict.fromkeys(
-            (Problem, RequestValidationError, HTTPException, Unavailable, Exception), _on_error
+            (Problem, RequestValidationError, HTTPException, ClientDisconnect, Unavailable, Exception), _on_error
         ),
     )
     app.add_middleware(RouteOnRawPath)
+    app.add_middleware(WarnOfUnknownParameters)
     for router in (scoring.router, console, admin.router, health.router):
         app.include_router(router)
     document = gather_definitions(app.openapi())
@@ -44,7 +47,8 @@ def build_app(console: APIRouter) -> FastAPI:
 
 async def _on_error(request: Request, error: Exception) -> Response:
     problem = _explain(error)
-    backend_of(request).metrics.refused(problem.status)
+    if not isinstance(error, ClientDisconnect):  # Nobody gets this answer.
+        backend_of(request).metrics.refused(problem.status)
     response = refuse(problem)
     if isinstance(error, HTTPException):
         response.headers.update(error.headers or {})
@@ -63,6 +67,8 @@ def _explain(error: Exception) -> Problem:
             return Problem(404, "there is no such route; /docs lists them")
         case HTTPException():
             return Problem(error.status_code, error.detail)
+        case ClientDisconnect():
+            return Problem(400, "the connection closed before the body was complete")
         case Unavailable():
             return Problem(503, "Redis is unavailable")
     return UNEXPECTED

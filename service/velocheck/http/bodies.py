@@ -1,37 +1,36 @@
 """Reading JSON requests within their limits, and writing JSON responses."""
 
-from typing import Any
+from collections.abc import AsyncIterator
 
 from fastapi import Request, Response
-from starlette.requests import ClientDisconnect
 
 from velocheck.answers import to_json
 from velocheck.errors import Problem
-from velocheck.inputs import MAX_BODY_BYTES, parse_object, too_large
+from velocheck.inputs import MAX_BODY_BYTES, Body, parse_object, too_large
 
 PROBLEM_JSON = "application/problem+json"
 _PROBLEM_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 
 
-async def read_bytes(request: Request, limit: int) -> bytes:
+async def read_chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large("the body", limit)
     if request.headers.get("content-encoding", "identity") != "identity":
         raise Problem(400, "the body is compressed: send plain JSON, with no Content-Encoding")
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                raise too_large("the body", limit)
-    except ClientDisconnect:
-        raise Problem(400, "the connection closed before the body was complete") from None
-    return bytes(body)
+    size = 0
+    async for chunk in request.stream():
+        size += len(chunk)
+        if size > limit:
+            raise too_large("the body", limit)
+        yield chunk
 
 
-async def read_object(request: Request, limit: int = MAX_BODY_BYTES) -> dict[str, Any]:
+async def read_object(request: Request) -> Body:
     """The request's JSON object, with fractions as `Decimal`. Raises a 400, 413 or 422 `Problem`."""
-    return parse_object(await read_bytes(request, limit))
+    body = bytearray()
+    async for chunk in read_chunks(request, MAX_BODY_BYTES):
+        body += chunk
+    return parse_object(bytes(body))
 
 
 def respond(value: object) -> Response:

@@ -9,6 +9,7 @@ from confluent_kafka import Message
 
 RETRY_S = 0.1
 MAX_DUE = 1000
+_MESSAGE_BYTES = 512
 
 
 @dataclass
@@ -25,9 +26,11 @@ class Backlog:
     def __init__(self) -> None:
         self._queues: dict[int, _Queue] = {}
         self._hopeless_before: dict[int, int] = {}
+        self.bytes = 0
 
     def add(self, message: Message) -> None:
         self._queues.setdefault(partition_of(message), _Queue()).messages.append(message)
+        self.bytes += memory_of(message)
 
     def due(self) -> list[Message]:
         """Each of these goes to `settle` next, in this order."""
@@ -44,7 +47,7 @@ class Backlog:
         if unknown_id and offset_of(message) >= self._hopeless_before.get(partition, 0):
             queue.stride, queue.retry_at = 1, time.monotonic() + RETRY_S
             return False
-        queue.messages.popleft()
+        self.bytes -= memory_of(queue.messages.popleft())
         queue.stride = min(queue.stride + 1, MAX_DUE)
         return True
 
@@ -58,7 +61,11 @@ class Backlog:
         return {number for number, queue in self._queues.items() if len(queue.messages) > length}
 
     def forget(self, partition: int) -> None:
-        self._queues.pop(partition, None)
+        self.bytes -= sum(map(memory_of, self._queues.pop(partition, _Queue()).messages))
+
+
+def memory_of(message: Message) -> int:
+    return _MESSAGE_BYTES + len(message) + len(message.key() or b"")
 
 
 def partition_of(message: Message) -> int:

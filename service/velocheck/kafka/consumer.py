@@ -6,15 +6,16 @@ Batches follow one another, so whenever `Source` polls or commits, all that it g
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections import ChainMap
+from typing import Any, cast
 
 from confluent_kafka import TIMESTAMP_NOT_AVAILABLE, Message
 
 from velocheck.answers import Answer, EventReceipt, FeedbackReceipt
+from velocheck.bulk import slices
 from velocheck.engine import Engine, Feedback, Record, Score
 from velocheck.errors import Problem
-from velocheck.inputs import MAX_BODY_BYTES, parse_object, too_large
+from velocheck.inputs import MAX_BODY_BYTES, Body, parse_object, too_large
 from velocheck.kafka.settings import Settings
 from velocheck.kafka.sink import Sink
 from velocheck.kafka.source import Source
@@ -25,6 +26,7 @@ log = logging.getLogger("velocheck.kafka")
 Result = Answer | EventReceipt | FeedbackReceipt | Problem
 
 LAST_BATCH_S = 5.0
+_SLOW_S = 1.0
 
 
 async def consume(engine: Engine, settings: Settings, stop: asyncio.Event) -> None:
@@ -37,12 +39,14 @@ async def consume(engine: Engine, settings: Settings, stop: asyncio.Event) -> No
         await asyncio.to_thread(sink.check)
         checkpoint_at = time.monotonic() + settings.checkpoint_s
         while not stop.is_set():
-            if messages := await asyncio.to_thread(source.poll):
-                results = await _unless_stopped(asyncio.ensure_future(_run(engine, settings, messages)), stopped)
+            messages = await asyncio.to_thread(source.poll)
+            for start, end, _ in slices(engine.ruleset, [min(len(message), MAX_BODY_BYTES) for message in messages]):
+                some = messages[start:end]
+                results = await _unless_stopped(asyncio.ensure_future(_run(engine, settings, some)), stopped)
                 if results is None:
                     log.warning("stopping while Redis is away: the next run reads %d messages again", len(messages))
                     return
-                await asyncio.to_thread(sink.write, _output(source, settings, messages, results))
+                await asyncio.to_thread(sink.write, _output(source, settings, some, results))
             source.finish_batch()
             if time.monotonic() >= checkpoint_at:
                 await asyncio.to_thread(source.checkpoint)
@@ -55,7 +59,10 @@ async def consume(engine: Engine, settings: Settings, stop: asyncio.Event) -> No
 
 
 async def _unless_stopped(batch: asyncio.Future[list[Result]], stopped: asyncio.Future[Any]) -> list[Result] | None:
-    await asyncio.wait([batch, stopped], return_when=asyncio.FIRST_COMPLETED)
+    done, _ = await asyncio.wait([batch, stopped], timeout=_SLOW_S, return_when=asyncio.FIRST_COMPLETED)
+    if not done:
+        log.warning("waiting for Redis: nothing more is read or committed until it answers")
+        await asyncio.wait([batch, stopped], return_when=asyncio.FIRST_COMPLETED)
     try:
         return await asyncio.wait_for(batch, LAST_BATCH_S)
     except TimeoutError:
@@ -77,7 +84,7 @@ async def _run(engine: Engine, settings: Settings, messages: list[Message]) -> l
         if topic != settings.feedback and body.get("timestamp") in (None, "") and kind != TIMESTAMP_NOT_AVAILABLE:
             # Unlike the time of arrival, the message's own time is the same on every replay.
             unstamped[index] = _step(settings, topic, body)
-            body = body | {"timestamp": Millis(sent_ms)}
+            body = _stamped(body, Millis(sent_ms))
         steps[index] = _step(settings, topic, body)
     results.update(zip(steps, await engine.run(list(steps.values()), patient=True), strict=True))
 
@@ -88,14 +95,20 @@ async def _run(engine: Engine, settings: Settings, messages: list[Message]) -> l
     return [results[index] for index in range(len(messages))]
 
 
-def _body(message: Message) -> dict[str, Any]:
+def _body(message: Message) -> Body:
     value = message.value() or b""
     if len(value) > MAX_BODY_BYTES:
         raise too_large("the message", MAX_BODY_BYTES)
     return parse_object(value)
 
 
-def _step(settings: Settings, topic: str, body: Mapping[str, Any]) -> Score | Record | Feedback:
+def _stamped(body: Body, timestamp: Millis) -> Body:
+    """A bulky body is not copied, since the copy would hold all its values."""
+    stamp: dict[str, Any] = {"timestamp": timestamp}
+    return body | stamp if isinstance(body, dict) else ChainMap(stamp, cast(dict[str, Any], body))
+
+
+def _step(settings: Settings, topic: str, body: Body) -> Score | Record | Feedback:
     if topic in settings.events:
         return Record(settings.events[topic], body)
     return Score(body) if topic == settings.transactions else Feedback(body)

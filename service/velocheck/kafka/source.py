@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from velocheck.kafka.backlog import RETRY_S, Backlog, offset_of, partition_of
+from velocheck.kafka.backlog import RETRY_S, Backlog, memory_of, offset_of, partition_of
 from velocheck.kafka.clients import REQUEST_TIMEOUT_S, cause, check_topics, connect, partitions
 from velocheck.kafka.settings import CONSUMER_PROPERTIES, KafkaFault, Settings
 
@@ -15,7 +15,19 @@ log = logging.getLogger("velocheck.kafka")
 Place = tuple[str, int]
 
 MAX_POLLED = 1000
+MAX_POLLED_BYTES = 4 << 20
 MAX_BACKLOG = 5000
+"""Waiting feedback in one partition."""
+MAX_BACKLOG_BYTES = 16 << 20
+"""Waiting feedback in all partitions."""
+_DEFAULTS = {
+    "auto.offset.reset": "earliest",
+    "fetch.queue.backoff.ms": "10",
+    # The library fetches ahead until it has this much, so it may hold one fetch from each broker more.
+    "queued.max.messages.kbytes": "16384",
+    "queued.min.messages": "20000",
+    "fetch.max.bytes": str(8 << 20),
+}
 _FORBIDDEN = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
 
 
@@ -33,8 +45,7 @@ class Source:
     def __init__(self, settings: Settings, flush: Callable[[], None]) -> None:
         self._settings = settings
         self._flush = flush
-        defaults = {"auto.offset.reset": "earliest", "fetch.queue.backoff.ms": "10"}
-        self._consumer = connect(Consumer, settings, defaults, {"group.id": settings.group, **CONSUMER_PROPERTIES})
+        self._consumer = connect(Consumer, settings, _DEFAULTS, {"group.id": settings.group, **CONSUMER_PROPERTIES})
         self._batch: list[Message] = []
         self._read: dict[Place, int] = {}
         self._finished: dict[Place, int] = {}
@@ -51,13 +62,17 @@ class Source:
         """Waits briefly for one message, and takes with it only those that have arrived already."""
         self._batch = []
         timeout_s = 0 if self.backlog.due() else RETRY_S
+        polled_bytes = 0
         for _ in range(MAX_POLLED):
             message = self._consumer.poll(timeout_s)
             if message is None:
                 break
             self._take(message)
             timeout_s = 0
-        self._pause(self.backlog.longer_than(MAX_BACKLOG) | (self._paused & self.backlog.longer_than(0)))
+            polled_bytes += memory_of(message)
+            if polled_bytes >= MAX_POLLED_BYTES:
+                break
+        self._pause(self._full_partitions())
         return self._batch + self.backlog.due()
 
     def finish_batch(self) -> None:
@@ -82,6 +97,7 @@ class Source:
         error = message.error()
         place = (message.topic() or "", partition_of(message))
         if error is None:
+            message.set_headers([])  # Nothing reads them, and they can be as large as the value.
             self._read[place] = offset_of(message) + 1
             if place[0] == self._settings.feedback:
                 self.backlog.add(message)
@@ -127,6 +143,12 @@ class Source:
             if high > low:
                 ends[number] = high
         return ends
+
+    def _full_partitions(self) -> set[int]:
+        """The feedback partitions that are not to be read. One that was paused stays so until its backlog is empty."""
+        if self.backlog.bytes > MAX_BACKLOG_BYTES:
+            return {each.partition for each in self._consumer.assignment() if each.topic == self._settings.feedback}
+        return self.backlog.longer_than(MAX_BACKLOG) | (self._paused & self.backlog.longer_than(0))
 
     def _pause(self, full: set[int]) -> None:
         topic = self._settings.feedback
