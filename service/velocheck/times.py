@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -13,6 +14,10 @@ _MILLISECONDS_FROM = 10**11
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:(\d\d)(\.\d+)?([Zz]|[+-]\d\d:?[0-5]\d)?", re.ASCII)
 _EPOCH_TEXT = re.compile(r"-?\d{1,20}(\.\d{1,20})?", re.ASCII)
 _EXPECTED = "expected RFC 3339, as in 2026-03-01T12:00:00Z, or epoch seconds or milliseconds"
+
+
+Clock = Callable[[], int]
+"""Gives the time now, as `now_ms` does."""
 
 
 class Millis(int):

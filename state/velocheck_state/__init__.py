@@ -1,1 +1,70 @@
-"""Windows, sketches, lists and remembered decisions in Redis. Expressions are known here only by their text."""
+"""Windows, sketches, lists and remembered decisions in Redis. Expressions are known here only by their text.
+
+`State` is the way in. `velocheck_state.link` connects to Redis, and `velocheck_state.embedded` runs one.
+"""
+
+from velocheck_state.constants import (
+    BLOOM,
+    COUNT_MIN,
+    DIGESTS,
+    HYPERLOGLOG,
+    LAST_ROW,
+    MAX_AHEAD_MS,
+    NUMBERS,
+    SENDER_SKEW_MS,
+    VALUES,
+)
+from velocheck_state.decisions.log import Logged
+from velocheck_state.decisions.records import Record
+from velocheck_state.decisions.reviews import REVIEW_CAP
+from velocheck_state.keys import Keys, id_digest
+from velocheck_state.lists import Entry, Lists
+from velocheck_state.registry import Agreement, Heartbeat, Registry, Standing, StoredDescription
+from velocheck_state.state import State
+from velocheck_state.values import text_of
+from velocheck_state.windows.inspection import Inspector
+from velocheck_state.windows.model import DECISIONS_OF_CARD, Feature, History, Source, Window, retention
+from velocheck_state.windows.plan import Plan, Timing
+from velocheck_state.windows.reply import Search
+from velocheck_state.windows.request import Request
+from velocheck_state.windows.store import Final, PartlyUnavailable, Store
+
+__all__ = [
+    "BLOOM",
+    "COUNT_MIN",
+    "DECISIONS_OF_CARD",
+    "DIGESTS",
+    "HYPERLOGLOG",
+    "LAST_ROW",
+    "MAX_AHEAD_MS",
+    "NUMBERS",
+    "REVIEW_CAP",
+    "SENDER_SKEW_MS",
+    "VALUES",
+    "Agreement",
+    "Entry",
+    "Feature",
+    "Final",
+    "Heartbeat",
+    "History",
+    "Inspector",
+    "Keys",
+    "Lists",
+    "Logged",
+    "PartlyUnavailable",
+    "Plan",
+    "Record",
+    "Registry",
+    "Request",
+    "Search",
+    "Source",
+    "Standing",
+    "State",
+    "Store",
+    "StoredDescription",
+    "Timing",
+    "Window",
+    "id_digest",
+    "retention",
+    "text_of",
+]

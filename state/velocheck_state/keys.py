@@ -1,12 +1,4 @@
-"""Key names. Users' text reaches them only as a digest.
-
-With the prefix `velocheck:1:default:`, a payment `t1` on card `c1` writes
-
-    d:<digest of t1>              its record
-    {<digest of card_id=c1>}      the card's entity: a hash with the head of each history
-    {<digest>}:<history id>...    that history's tree, index or sketch, once it needs one
-    log, sample:<hour>, reviews   ids of decisions
-"""
+"""Key names. Users' text reaches them only as a digest. docs/architecture.md says what each key holds."""
 
 import json
 import re
@@ -14,6 +6,7 @@ from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Sequence
 from hashlib import blake2b
 
+from velocheck_state.constants import ERASED_SUFFIX, ID_CHARS
 from velocheck_state.link import Unsuitable
 from velocheck_state.values import Value, text_of
 
@@ -21,8 +14,8 @@ FORMAT = 1
 """The storage format. Changing a key name, a digest or a packed layout needs a new one, with a migration."""
 
 DIGEST_BYTES = 15
-ID_CHARS = 20
-"""The length of a digest in base 64, the form in which it ends a record's key and stands in logs."""
+LONGEST_MS = 1200 * 86_400_000
+"""The TTL of what must outlive any window with its delay and lateness."""
 
 
 def id_digest(event_type: str | None, event_id: str) -> bytes:
@@ -43,17 +36,31 @@ class Keys:
         self.prefix = f"velocheck:{FORMAT}:{namespace}:".encode()
         self.records = self.prefix + b"d:"
         self.log = self.prefix + b"log"
+        self.pending = b"%bpending:{%b}" % (self.prefix, self.log)  # The hash tag puts it in the log's slot.
+        self.reports_start = self.prefix + b"reports:{"
         self.reviews = self.prefix + b"reviews"
+        self.lingering = self.prefix + b"lingering"
+        self.workers = self.prefix + b"workers"
         self.registry = self.prefix + b"histories"
 
     def record(self, digest: bytes) -> bytes:
         return self.records + b2a_base64(digest, newline=False)
+
+    def reports(self, record_key: bytes) -> bytes:
+        """The hash tag puts an id's reports in the slot of its record. lua/count.lua makes the same name."""
+        return self.reports_start + record_key + b"}"
 
     def sample(self, hour: int) -> bytes:
         return b"%bsample:%d" % (self.prefix, hour)
 
     def ruleset(self, ruleset_id: str) -> bytes:
         return b"%bruleset:%b" % (self.prefix, ruleset_id.encode())
+
+    def ruleset_text(self, digest: bytes) -> bytes:
+        return b"%bruleset-text:%b" % (self.prefix, digest)
+
+    def ruleset_digest(self, ruleset_id: str) -> bytes:
+        return b"%bruleset-digest:%b" % (self.prefix, ruleset_id.encode())
 
     def managed_list(self, name: str) -> bytes:
         return b"%b{list:%b}" % (self.prefix, blake2b(name.encode(), digest_size=8).hexdigest().encode())
@@ -73,6 +80,13 @@ class Keys:
             return opening + b2a_base64(digest.digest(), newline=False) + b"}"
 
         return key
+
+    def entity_of(self, field: str, value: Value) -> bytes:
+        return self.entity([field], [0])([value])
+
+
+def erasure_of(entity: bytes) -> bytes:
+    return entity + ERASED_SUFFIX
 
 
 def with_guard(key: bytes) -> tuple[bytes, bytes]:

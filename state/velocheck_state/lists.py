@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from velocheck_state import scripts
+from velocheck_state.constants import LIST_TIMES
 from velocheck_state.keys import Keys, with_guard
 from velocheck_state.link import Link
 
@@ -34,7 +35,7 @@ def _entry(text: str, packed: bytes | None, now_ms: int) -> Entry | None:
     if not packed:
         return None
     due, _, added = _TIMES.unpack_from(packed)
-    rule = packed[_TIMES.size :].decode() or None
+    rule = packed[LIST_TIMES:].decode() or None
     return Entry(text, int(added), None if due == math.inf else int(due), rule) if now_ms < due else None
 
 

@@ -1,18 +1,18 @@
 """What the workers of a namespace agree on: the storage format, the rule sets in use, and each history's age."""
 
-from collections.abc import Callable, Mapping
+import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass
+from hashlib import blake2b
+from typing import NamedTuple
 
 from velocheck_state import scripts
-from velocheck_state.keys import FORMAT, Keys
+from velocheck_state.constants import MAX_AHEAD_MS
+from velocheck_state.keys import FORMAT, LONGEST_MS, Keys
 from velocheck_state.link import Link, Unsuitable
 
 GRACE_MS = 600_000
 """How long a history keeps its retention and its age after the last rule set that asked for them has gone."""
-_TTL_MS = 1200 * 86_400_000
-"""Longer than any window with its delay and lateness."""
-MAX_AHEAD_MS = 300_000
-"""How far an event's timestamp, and so the trimming of its key, may be ahead of the clock."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,33 @@ class Standing:
         return (self.short_whole_ms if reach_ms <= self.short_ms else self.whole_ms) + reach_ms
 
 
+class Agreement(NamedTuple):
+    """The standing of each history that some worker writes, by id, and the ids of those that nobody uses any more."""
+
+    standing: Mapping[str, Standing]
+    retired: tuple[str, ...] = ()
+
+
+class Heartbeat(NamedTuple):
+    """When a worker last reached Redis, and how many events then waited in its catch-up queue."""
+
+    at_ms: int
+    queued: int
+
+
+class StoredDescription:
+    """A rule set's id changes with every edit of a list or table, while the rest of its description does not.
+
+    So that `text` is kept for long, once, under its digest, and each id has a small `pointer` to it. The `whole`
+    description, which is all that the first release reads, is kept only for as long as the rule set's decisions are.
+    """
+
+    def __init__(self, ruleset_id: str, whole: bytes) -> None:
+        self.id, self.whole, self.text = ruleset_id, whole, whole.replace(ruleset_id.encode(), b"", 1)
+        self.digest = blake2b(self.text, digest_size=16).hexdigest().encode()
+        self.pointer = b"%b %d" % (self.digest, whole.index(ruleset_id.encode()))
+
+
 class Registry:
     def __init__(self, link: Link, keys: Keys) -> None:
         self._link, self._keys = link, keys
@@ -52,27 +79,51 @@ class Registry:
                 "another --namespace"
             )
 
-    async def announce(
-        self, keep_ms: Mapping[str, int], now_ms: int, backfilled_from_ms: int | None = None
-    ) -> tuple[dict[str, Standing], list[str]]:
-        """Runs lua/register.lua. Gives each history's standing, and the ids of those that nobody uses any more."""
-        arguments: list[bytes | str | int] = [
-            now_ms,
-            GRACE_MS,
-            _TTL_MS,
-            "" if backfilled_from_ms is None else backfilled_from_ms,
-        ]
+    async def mark_format(self) -> bool:
+        """Says that the namespace is in use, and gives whether that was already said."""
+        return await self._keep(self._keys.format, b"%d" % FORMAT, LONGEST_MS)
+
+    async def announce(self, keep_ms: Mapping[str, int], now_ms: int, whole_from_ms: int | None = None) -> Agreement:
+        """Asks for each history to be kept this long. With `whole_from_ms`, they lack no event from that time on."""
+        arguments: list[bytes | str | int] = [now_ms, GRACE_MS, LONGEST_MS]
+        arguments.append("" if whole_from_ms is None else whole_from_ms)
         for pair in keep_ms.items():
             arguments += pair
-        live, retired = await self._link.run(scripts.REGISTER, [self._keys.registry], arguments)
-        return {name.decode(): Standing(*times) for name, *times in live}, sorted(name.decode() for name in retired)
+        live, retired = await self._link.run(scripts.HEARTBEAT, [self._keys.registry], arguments)
+        standing = {name.decode(): Standing(*times) for name, *times in live}
+        return Agreement(standing, tuple(sorted(name.decode() for name in retired)))
 
-    async def publish(self, ruleset_id: str, description: Callable[[], bytes]) -> None:
-        """Keeps a rule set's description, without which its records cannot be read, and the format's marker."""
-        for key, value in ((self._keys.ruleset(ruleset_id), description), (self._keys.format, lambda: b"%d" % FORMAT)):
-            if not await self._link.call("PEXPIRE", key, _TTL_MS):
-                await self._link.call("SET", key, value(), "PX", _TTL_MS, "NX")
+    async def publish(self, description: StoredDescription, remember_ms: int) -> None:
+        """Keeps a rule set's description, without which its records cannot be read."""
+        await self._keep(self._keys.ruleset_text(description.digest), description.text, LONGEST_MS)
+        await self._keep(self._keys.ruleset_digest(description.id), description.pointer, LONGEST_MS)
+        await self._keep(self._keys.ruleset(description.id), description.whole, remember_ms + GRACE_MS)
 
     async def description(self, ruleset_id: str) -> bytes | None:
         found: bytes | None = await self._link.call("GET", self._keys.ruleset(ruleset_id))
+        if found is None and (where := await self._link.call("GET", self._keys.ruleset_digest(ruleset_id))):
+            digest, id_at = where.split()
+            if text := await self._link.call("GET", self._keys.ruleset_text(digest)):
+                found = text[: int(id_at)] + ruleset_id.encode() + text[int(id_at) :]
         return found
+
+    async def heartbeats(self) -> dict[bytes, Heartbeat]:
+        """By the name of each worker."""
+        flat = await self._link.call("HGETALL", self._keys.workers)
+        return {name: Heartbeat(*map(int, beat.split())) for name, beat in zip(flat[::2], flat[1::2], strict=True)}
+
+    async def beat(self, worker: bytes, heartbeat: Heartbeat) -> None:
+        await asyncio.gather(
+            self._link.call("HSET", self._keys.workers, worker, b"%d %d" % heartbeat),
+            self._link.call("PEXPIRE", self._keys.workers, GRACE_MS),
+        )
+
+    async def strike_off(self, *workers: bytes) -> None:
+        await self._link.call("HDEL", self._keys.workers, *workers)
+
+    async def _keep(self, key: bytes, value: bytes, ttl_ms: int) -> bool:
+        """Renews a key that never changes, and sends its value only if it is missing. Gives whether it was there."""
+        if await self._link.call("PEXPIRE", key, ttl_ms):
+            return True
+        await self._link.call("SET", key, value, "PX", ttl_ms, "NX")
+        return False

@@ -1,11 +1,14 @@
-"""The Lua scripts, each put together from the library files that it needs."""
+"""The Lua scripts. Redis has no `require`, so each is put together here with the modules of lua/lib/ that it names."""
 
+import re
+from functools import cache
 from hashlib import sha1
 from importlib.resources import files
 
+from velocheck_state import constants
 from velocheck_state.link import Function, Script
 
-_HISTORY = ("events", "summary", "tree", "totals", "edges", "runs", "history", "windows", "sketches", "entity")
+_REQUIRE = "local modules = {}\nlocal function require(name) return modules[name] end"
 _FUNCTION = """#!lua name={name}
 local KEYS, ARGV, main
 local function build()
@@ -22,38 +25,60 @@ end)
 """The library is built at the first call, since `struct` and `redis.call` are out of reach while Redis loads it."""
 
 
-def _read(name: str, library: tuple[str, ...]) -> tuple[str, str]:
-    folder = files(__package__) / "lua"
-    parts = [(folder / "lib" / f"{part}.lua").read_text() for part in library]
-    return "\n".join(parts), (folder / f"{name}.lua").read_text()
+@cache
+def _read(path: str) -> str:
+    return (files(__package__) / "lua" / f"{path}.lua").read_text()
 
 
-def _source(shared: str, body: str, flags: str = "") -> str:
+def _modules(source: str, found: dict[str, str]) -> dict[str, str]:
+    """The source of each module that `source` needs, after those that the module needs itself."""
+    for name in re.findall(r"require\('(\w+)'\)", source):
+        if name not in found and name != "constants":
+            _modules(_read(f"lib/{name}"), found)
+            found[name] = _read(f"lib/{name}")
+    return found
+
+
+def _library(body: str) -> str:
+    """Only the constants that are used are given, since a script builds its library at every call."""
+    modules = _modules(body, {})
+    used = re.findall(r"constants(?:'\))?\.([A-Z_]+)", "".join([body, *modules.values()]))
+    values = {name: getattr(constants, name) for name in sorted(set(used))}
+    fields = [f"{name} = {value.decode() if isinstance(value, bytes) else value!r}" for name, value in values.items()]
+    built = [f"modules.{name} = (function()\n{source}end)()" for name, source in modules.items()]
+    return "\n".join([_REQUIRE, f"modules.constants = {{{', '.join(fields)}}}", *built])
+
+
+def _script(name: str, flags: str = "") -> Script:
     """The `#!lua` line has a full or read-only Redis refuse a script whole, rather than part way through."""
-    return "\n".join([f"#!lua flags={flags}" if flags else "#!lua", shared, body])
+    body = _read(name)
+    return Script("\n".join([f"#!lua flags={flags}" if flags else "#!lua", _library(body), body]))
 
 
-def _script(name: str, *library: str, flags: str = "") -> Script:
-    return Script(_source(*_read(name, library), flags))
-
-
-def _resident(name: str, *library: str) -> Script:
-    """A script that is also a function. A script makes its library anew at every call; a function keeps it."""
-    shared, body = _read(name, library)
-    source = _source(shared, body)
+def _resident(name: str) -> Script:
+    """A script that is also a function. A script makes its library anew at every call, and a function keeps it."""
+    body, source = _read(name), _script(name).source
     function = f"velocheck_{name}_{sha1((_FUNCTION + source).encode(), usedforsecurity=False).hexdigest()[:16]}"
-    return Script(source, Function(function, _FUNCTION.format(name=function, library=shared, body=body)))
+    return Script(source, Function(function, _FUNCTION.format(name=function, library=_library(body), body=body)))
 
 
-CLAIM = _script("claim", "events", "records")
-UPDATE = _resident("update", *_HISTORY, "records")
-VISIT = _resident("visit", *_HISTORY)
-PLACE = _resident("place", *_HISTORY)
-SETTLE = _script("settle", flags="allow-oom")
-RECALL = _script("recall", "records", flags="no-writes")
-TIMELINE = _script("timeline", *_HISTORY, flags="allow-oom")
-TOP = _script("top", *_HISTORY, flags="no-writes")
-ERASE = _script("erase", "events", "sketches", flags="allow-oom")
+COUNT = _resident("count")
+FINISH = _script("finish", "allow-oom")
+PLACE = _resident("place")
+RECALL = _script("recall", "no-writes")
+REPLACE = _script("replace", "allow-oom")
+OVERDUE = _script("overdue", "allow-oom")
+LOCATE = _script("locate", "allow-oom")
+
+CLAIM = _script("claim")
+NOTE = _script("note", "allow-oom")
+VISIT = _resident("visit")
+LOG = _script("log", "allow-oom")
+
+TIMELINE = _script("timeline", "allow-oom")
+TOP = _script("top", "no-writes")
+ERASE = _script("erase", "allow-oom")
+ADD_COUNTS = _script("add_counts")
 SAMPLE = _script("sample")
 LIST_CHANGE = _script("list_change")
-REGISTER = _script("register", flags="allow-oom")
+HEARTBEAT = _script("heartbeat", "allow-oom")

@@ -1,25 +1,39 @@
 """Everything that one namespace keeps in Redis."""
 
-from velocheck_state.inspection import Inspector
-from velocheck_state.journal import Log, Reviews, Sample
+from velocheck_state.decisions.log import Log
+from velocheck_state.decisions.records import Records
+from velocheck_state.decisions.reports import Reports
+from velocheck_state.decisions.reviews import Reviews
+from velocheck_state.decisions.sample import Sample
 from velocheck_state.keys import Keys
 from velocheck_state.link import Link
 from velocheck_state.lists import Lists
-from velocheck_state.records import Records
 from velocheck_state.registry import Registry
-from velocheck_state.store import Store
+from velocheck_state.windows.cluster import ClusterStore
+from velocheck_state.windows.inspection import Inspector
+from velocheck_state.windows.node import NodeStore
+from velocheck_state.windows.store import Store
 
 
 class State:
     """`slack_ms` lengthens every TTL, for replays, whose event time may pass more slowly than the wall clock."""
 
-    def __init__(self, link: Link, keys: Keys, slack_ms: int = 0, remember: bool = True) -> None:
-        self.link, self.keys, self.slack_ms, self.remember = link, keys, slack_ms, remember
-        self.store = Store(link)
-        self.records = Records(link, keys)
+    def __init__(self, link: Link, keys: Keys, slack_ms: int = 0) -> None:
+        self.link, self.keys, self.slack_ms = link, keys, slack_ms
+        self.records = Records(link)
+        self.reports = Reports(link, keys)
         self.lists = Lists(link, keys, slack_ms)
         self.log = Log(link, keys)
         self.sample = Sample(link, keys)
         self.reviews = Reviews(link, keys)
         self.registry = Registry(link, keys)
-        self.inspector = Inspector(link, keys)
+        self._node, self._cluster = NodeStore(link, keys), ClusterStore(link, keys)
+
+    @property
+    def store(self) -> Store:
+        """A link that was opened during an outage learns only later whether Redis is a cluster."""
+        return self._cluster if self.link.sharded else self._node
+
+    @property
+    def inspector(self) -> Inspector:
+        return Inspector(self.link, self.keys, self.store.clock_skew_us)

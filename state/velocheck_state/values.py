@@ -4,6 +4,8 @@ import struct
 from decimal import MAX_EMAX, MIN_EMIN, ROUND_HALF_EVEN, Context, Decimal
 from hashlib import blake2b
 
+from velocheck_state.constants import LONG
+
 Value = str | bool | int | Decimal | None
 
 SCALE = 10_000
@@ -16,8 +18,8 @@ _divide = Context(prec=38).divide
 """Division takes longer the more digits it may give. These hold the sum of 10^19 values."""
 _INT64 = struct.Struct("<q").pack
 # The first byte of a stored value. 0 to 7 is the length of a short string.
-_INTEGER, _DECIMAL, _FALSE, _TRUE, _LONG = 8, 9, 10, 11, 255
-_LONG_MARK = bytes([_LONG]) + bytes(7)
+_INTEGER, _DECIMAL, _FALSE, _TRUE = 8, 9, 10, 11
+_LONG_MARK = bytes([LONG]) + bytes(7)
 
 
 def text_of(value: Value) -> str:
@@ -65,7 +67,7 @@ def unpack_value(packed: bytes) -> Value:
         return int.from_bytes(packed[1:], "little", signed=True)
     if kind == _DECIMAL:
         return EXACT.scaleb(int.from_bytes(packed[2:], "little", signed=True), -packed[1])
-    if kind == _LONG:
+    if kind == LONG:
         text = packed[9:].decode()
         return text if packed[8:9] == b"s" else Decimal(text)
     return kind == _TRUE

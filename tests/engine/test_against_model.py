@@ -8,7 +8,7 @@ import pytest
 from support.engines import DAY, HOUR, MINUTE, SECOND, START, keys_of, payment, rules, running
 from support.model import Feature, Model, agrees
 from velocheck.engine import Feedback, Record, Score
-from velocheck_state.features import DECISIONS_OF_CARD
+from velocheck_state import DECISIONS_OF_CARD
 
 REORDER, LATE = 2 * SECOND, 20 * MINUTE
 FIELDS = """

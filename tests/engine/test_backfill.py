@@ -7,7 +7,7 @@ import pytest
 
 from support.engines import DAY, HOUR, MINUTE, START, keys_of, payment, rules, running
 from velocheck.times import Millis, now_ms
-from velocheck_state.registry import Standing
+from velocheck_state import Agreement, Standing
 
 DEVICE = "fields: {device: string}"
 WARM_UP = "[{id: any, when: n > 0, action: block, mode: warm-up}]"
@@ -25,14 +25,14 @@ def ago(ms, amount=1, **fields):
 
 
 async def fill(engine, bodies, **facts):
-    await engine._dispatcher.drain(5)
+    await engine.drain(5)
     filling = engine.backfill()
     await filling.give([(body, facts) for body in bodies])
     return await filling.finish(int(bodies[0]["timestamp"]), bodies[-1]["timestamp"])
 
 
 async def forget_ids(engine):
-    await engine._dispatcher.drain(5)
+    await engine.drain(5)
     await engine.link.call("DEL", *[key for key in await keys_of(engine) if b":d:" in key])
 
 
@@ -67,7 +67,7 @@ async def test_after_a_backfill_new_features_are_as_if_they_had_always_been_ther
         await engine.score_many(bodies[0 if remembered else 150 : 150])
         await engine.activate(rules(old + new, more=DEVICE))
         await engine.score_many(bodies[150:180])
-        await engine._dispatcher.drain(5)
+        await engine.drain(5)
         for _ in range(2):
             written = await engine.backfill().give([(body, {}) for body in bodies[:180]])
         assert not any(written)
@@ -161,9 +161,9 @@ async def test_what_a_grown_window_still_holds_is_only_kept_longer(redis_url):
 
 async def test_rows_need_ids_only_where_a_grown_window_may_have_dropped_some(redis_url):
     async with running(counting("30d"), redis_url) as engine:
-        program, now = engine._programs.active, now_ms()
+        bound, now = engine._rules.active, now_ms()
         grown = Standing(now - 10 * DAY, now, 30 * DAY, now, short_ms=DAY)
-        program.follow(dict.fromkeys(program.standing, grown), [])
+        bound.follow(Agreement(dict.fromkeys(bound.standing, grown)))
         spans = [(30, 11), (30, 9), (5, 0), (0.5, 0)]
         needed = [engine.backfill().needing_ids(now - first * DAY, now - last * DAY) for first, last in spans]
         assert needed == [[], ["n"], ["n"], []]

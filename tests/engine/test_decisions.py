@@ -5,7 +5,8 @@ import pytest
 from support.engines import DAY, HOUR, MINUTE, SECOND, namespace, payment, rules, running
 from velocheck.engine import open_decisions
 from velocheck.errors import Problem
-from velocheck_state import journal
+from velocheck.times import now_ms
+from velocheck_state.decisions import reviews, sample
 from velocheck_state.link import Unsuitable
 
 COUNT = "{n: {agg: count, by: card_id, window: 5m}}"
@@ -14,7 +15,7 @@ REVIEW = "[{id: big, when: amount > 100, action: review}]"
 
 async def scored(engine, bodies):
     answers = await engine.score_many(bodies)
-    await engine._dispatcher.drain(5)
+    await engine.drain(5)
     return [answer.id for answer in answers]
 
 
@@ -53,18 +54,18 @@ async def test_the_log_can_be_followed_with_no_rule_set(redis_url):
 
 
 async def test_a_review_outlives_keep_decisions_until_it_is_resolved(redis_url, monkeypatch):
-    monkeypatch.setattr(journal, "REVIEW_CAP", 2)
+    monkeypatch.setattr(reviews, "REVIEW_CAP", 2)
     async with running(rules(COUNT, REVIEW), redis_url) as engine:
         ids = await scored(engine, [payment(0, 500) for _ in range(3)])
         keys = [(await engine.decisions.record(each)).key for each in ids]
-        await engine._state.reviews.trim(DAY)
+        await engine._state.reviews.trim(now_ms(), DAY)
         await engine.feedback({"id": ids[1], "fraud": False})
         assert [await engine.link.call("PTTL", key) > DAY for key in keys] == [False, False, True]
         assert await all_pages(engine.decisions.reviews) == ids[2:]
 
 
 async def test_the_sample_is_bounded_and_favours_neither_early_nor_late(redis_url, monkeypatch):
-    monkeypatch.setattr(journal, "SAMPLE_SIZE", 200)
+    monkeypatch.setattr(sample, "SAMPLE_SIZE", 200)
     async with running(rules(), redis_url) as engine:
         await scored(engine, [payment(0, at) for at in range(2000)])
         amounts = [decision.transaction["amount"] for decision in await engine.decisions.sample()]

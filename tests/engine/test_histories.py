@@ -42,11 +42,8 @@ async def test_what_no_rule_set_has_used_for_long_is_swept_from_busy_keys(redis_
     ) as old:
         await old.score(payment())
         (entity,) = [key for key in await keys_of(old) if key.endswith(b"}")]
-    async with running(rules(features + "}"), redis_url, name) as new:
-        program = new._programs.active
-        program.follow(*await new._state.registry.announce(program.timing.keep_ms, now_ms() + GRACE_MS + 2 * HOUR))
+    async with running(rules(features + "}"), redis_url, name, clock=lambda: now_ms() + GRACE_MS + 2 * HOUR) as new:
         assert await new.link.call("HLEN", entity) == 3
-        new._programs.announce = lambda _: new.link.call("PING")
         await new.score_many([payment() for _ in range(1500)])
         assert await new.link.call("HLEN", entity) == 2
 
@@ -114,7 +111,7 @@ async def test_a_window_longer_than_was_kept_warms_up_again(redis_url):
         assert list(engine.warming()) == ["beyond"]
 
 
-async def test_erasing_a_card_leaves_no_key_of_it_and_says_what_it_cannot_reach(redis_url):
+async def test_erasing_a_card_leaves_nothing_of_it_and_says_what_it_cannot_reach(redis_url):
     features = """
   d: {agg: distinct, of: device, by: card_id, window: 1h}
   l: {agg: last, of: device, by: card_id, window: 1h}
@@ -124,10 +121,13 @@ async def test_erasing_a_card_leaves_no_key_of_it_and_says_what_it_cannot_reach(
   pair: {agg: count, by: [card_id, currency], window: 1h}"""
     async with running(rules(features, "[{id: r, when: amount > 1, action: review}]", DEVICE), redis_url) as engine:
         await engine.score_many([payment(at * 10 * SECOND, at % 3, device=f"device {at}") for at in range(250)])
-        await engine._dispatcher.drain(5)
+        await engine.drain(5)
         erased = await engine.erase("card_id", "c")
         assert (erased.histories, erased.decisions) == (5, 250) and "feature pair" in erased.unreachable[0]
-        assert [key for key in await keys_of(engine) if b"{" in key or b":d:" in key] == []
+        assert [key[-8:] for key in await keys_of(engine) if key.startswith(engine.prefix + b"{")] == [b"}:erased"]
+        records = [await engine.link.call("GET", key) for key in await keys_of(engine) if b":d:" in key]
+        assert len(records) == 250 and not any(b'"c"' in record or b"device" in record for record in records)
+        assert (await engine.decisions.search()).decisions == []
         assert await engine.decisions.open_reviews() == 0
 
 
@@ -156,7 +156,7 @@ async def test_feedback_through_a_worker_on_other_rules_reaches_the_features_of_
     name = namespace()
     async with running(counting("1h"), redis_url, name) as old, running(standing, redis_url, name) as new:
         first = await new.score(payment())
-        await new._dispatcher.drain(5)
+        await new.drain(5)
         await old.feedback({"id": first.id, "status": "declined"})
         assert await trace(new, [1]) == [1]
 

@@ -4,22 +4,13 @@ import asyncio
 
 import pytest
 
+from support.crashes import die_after_counting
 from support.engines import SECOND, namespace, payment, rules, running
 from support.redis_servers import RedisServer
 from velocheck.errors import Problem
 
 COUNTS = "{n: {agg: count, by: card_id, window: 5m}, shop: {agg: sum, of: amount, by: merchant_id, window: 5m}}"
 BURST = "[{id: burst, when: n > 1, action: block, reason: '{n} payments'}]"
-
-
-async def die_after_counting(engine, body, entities=None):
-    """Does what a worker would before it is killed: claims the id and counts it, on a cluster perhaps only in part."""
-    job = engine._programs.active.transactions.prepare(body)
-    store, plan = engine._state.store, job.stream.plan
-    record, _, seen_us = await store.claim(plan, job.arguments)
-    for at in plan.entities_at[entities:] if entities else ():
-        job.arguments[at] = b""
-    await store.readings(plan, record, job.arguments, seen_us)
 
 
 async def test_simultaneous_payments_on_two_workers_get_each_count_once(any_redis_url):
@@ -110,7 +101,7 @@ async def test_the_decision_fact_is_the_answer_that_the_caller_had(tmp_path):
             body = payment(0, 500)
             provisional = await engine.score(body)
             redis.admin("CONFIG", "SET", "maxmemory", 0)
-            await engine._dispatcher.drain(30)
+            await engine.drain(30)
             assert (provisional.degraded, provisional.decision) == (True, "allow")
             assert (await engine.decisions.get(body["id"])).facts["decision"] == "allow"
             assert (await engine.score(payment(1, 0))).features["spent"] == 500

@@ -10,6 +10,7 @@ from base64 import b64decode, b64encode
 from decimal import Decimal
 from pathlib import Path
 
+from support.crashes import die_after_counting
 from support.engines import DAY, SECOND, keys_of, payment, rules, running
 from velocheck_state.embedded import EmbeddedRedis
 from velocheck_state.keys import FORMAT
@@ -47,11 +48,10 @@ async def store(engine):
     """Seventy payments, of which the last is under review and the second is fraud. A 71st is counted and pending."""
     await engine.score_many([body(at) for at in range(70)])
     await engine.feedback({"id": "t1", "fraud": True})
-    await engine._dispatcher.drain(5)
+    await engine.drain(5)
     for at in set(range(70)) - set(REMEMBERED):
         await engine.link.call("DEL", (await engine.decisions.record(f"t{at}")).key)
-    job = engine._programs.active.transactions.prepare(body(70))
-    await engine._state.store.claim(job.stream.plan, job.arguments)
+    await die_after_counting(engine, body(70))
 
 
 async def dump():

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from support.engines import DAY, HOUR, MINUTE, rules
 from velocheck.answers import from_json, to_json
 from velocheck.engine.parsing import Parser
-from velocheck.engine.stored import Outcome, read_outcome, write_outcome
+from velocheck.engine.records.codec import Outcome, read_outcome, write_outcome
 from velocheck.errors import Problem
-from velocheck.times import parse_time
+from velocheck.times import now_ms, parse_time
 from velocheck_rules import format_time
-from velocheck_state.periods import Periods
 from velocheck_state.values import pack_value, unpack_value
+from velocheck_state.windows.periods import Periods
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
 ANYTHING = st.one_of(
@@ -30,7 +30,7 @@ ANYTHING = st.one_of(
     st.from_regex(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,12})?(Z|[+-]\d\d:\d\d)?", fullmatch=True),
     st.sampled_from([Decimal("1e999999"), Decimal("1e-999999"), Decimal("0e999999"), "1e9999", "\ud800", 10**4000]),
 )
-PARSER = Parser(rules(more="fields: {when: time, flag: bool}").transaction, ["card_id"], money=True, any_future=False)
+PARSER = Parser(rules(more="fields: {when: time, flag: bool}").transaction, ["card_id"], money=True, clock=now_ms)
 
 
 @seeded

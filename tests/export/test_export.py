@@ -7,8 +7,7 @@ import pytest
 import redis
 
 from support.service import VELOCHECK, Service, environment, eventually, fresh, payment, velocheck
-from velocheck.engine import open_decisions, open_engine
-from velocheck.engine.decisions import Decisions
+from velocheck.engine import Decisions, open_decisions, open_engine
 from velocheck.export import ExportError, copy_log, open_output
 from velocheck.export.place import Place
 from velocheck_rules import load_sources

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from support.redis_servers import FLAVOURS, RedisCluster, RedisSentinels, eventually
-from velocheck.engine import dispatch
+from velocheck.engine.scoring import admission
 from velocheck_state.link import Unavailable, slot_of
 
 
@@ -30,8 +30,8 @@ async def test_values_stay_exact_while_slots_migrate(cluster, audit):
 
 
 async def test_one_frozen_primary_is_not_taken_for_overload(cluster, audit, monkeypatch):
-    monkeypatch.setattr(dispatch, "MAX_OPEN", 160)
-    monkeypatch.setattr(dispatch, "_SILENCE_S", 0.1)
+    monkeypatch.setattr(admission, "MAX_OPEN", 160)
+    monkeypatch.setattr(admission, "_SILENCE_S", 0.1)
     async with audit.engine(cluster.url, deadline="20ms") as engine:
         cluster.nodes[1].freeze()
         try:
@@ -39,7 +39,7 @@ async def test_one_frozen_primary_is_not_taken_for_overload(cluster, audit, monk
             degraded = [await audit.send(engine, 6) for _ in range(50)]
         finally:
             cluster.nodes[1].thaw()
-        assert sum(map(sum, degraded)) > dispatch.MAX_OPEN // 2
+        assert sum(map(sum, degraded)) > admission.MAX_OPEN // 2
     async with audit.engine(cluster.url) as engine:
         await audit.verify(engine)
 

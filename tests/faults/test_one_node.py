@@ -4,9 +4,11 @@ import pytest
 
 from support.audit import body
 from support.redis_servers import eventually
-from velocheck.engine import Observer, Score, backlog, dispatch
+from velocheck.engine import Observer, Score
+from velocheck.engine.scoring import admission, degraded
 from velocheck.errors import Problem
 from velocheck_loadtest.chaos.proxy import Proxy
+from velocheck_state.windows.node import NodeStore
 
 
 class Losses(Observer):
@@ -26,7 +28,7 @@ async def proxy(own_redis):
         yield proxy
 
 
-WHOLE_BATCHES = 4 * dispatch.BATCH
+WHOLE_BATCHES = 4 * NodeStore.batch_size
 """A part batch waits for the reply to the call before it, which some of these tests withhold."""
 
 
@@ -105,7 +107,7 @@ async def test_a_redis_that_takes_no_writes_degrades_answers_and_loses_nothing(o
 
 
 async def test_a_full_queue_drops_its_oldest_and_says_so(own_redis, audit, monkeypatch, caplog):
-    monkeypatch.setattr(backlog, "MAX_EVENTS", 10)
+    monkeypatch.setattr(degraded, "MAX_EVENTS", 10)
     losses = Losses()
     own_redis.kill()
     async with audit.engine(own_redis.url, observer=losses, required=False) as engine:
@@ -139,9 +141,9 @@ async def test_a_patient_run_waits_out_an_outage(own_redis, audit):
 
 @pytest.mark.parametrize(("answering_s", "room"), [(60, 5), (0, 10)], ids=["busy", "stalled"])
 async def test_overload_is_shed_and_what_is_shed_is_not_counted(own_redis, audit, monkeypatch, answering_s, room):
-    monkeypatch.setattr(dispatch, "_ANSWERING_S", answering_s)
-    monkeypatch.setattr(dispatch, "MAX_OPEN", 10)
-    monkeypatch.setattr(dispatch, "_SILENCE_S", 60)
+    monkeypatch.setattr(admission, "_ANSWERING_S", answering_s)
+    monkeypatch.setattr(admission, "MAX_OPEN", 10)
+    monkeypatch.setattr(admission, "_SILENCE_S", 60)
     losses = Losses()
     async with audit.engine(own_redis.url, observer=losses) as engine:
         outcomes = await asyncio.gather(*(audit.score(engine, p) for p in audit.take(25)), return_exceptions=True)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from velocheck.backtest.columns import Field
-from velocheck.engine.feedback import STATUSES
-from velocheck.engine.parsing import Parser
+from velocheck.engine.parsing import STATUSES, Parser
 from velocheck.errors import Problem, bad_field
+from velocheck.times import now_ms
 from velocheck_rules import Schema
 from velocheck_tabular import BadRow, quoted
 
@@ -14,7 +14,7 @@ Read = tuple[int, list[Any]] | BadRow
 """A row's line and values."""
 
 _MONEY = Schema(("id", "timestamp", "amount", "currency"), ("string", "time", "number", "string"))
-_parse_money = Parser(_MONEY, required=(), money=True, any_future=True).parse
+_parse_money = Parser(_MONEY, required=(), money=True, clock=now_ms, any_future=True).parse
 
 
 def converted(file: str, fields: list[Field], rows: Iterator[Read]) -> tuple[list[Field], Iterator[Read]]:

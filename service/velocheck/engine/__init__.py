@@ -1,14 +1,16 @@
-"""One transaction's path: parse, derive keys and values, one Redis round trip, evaluate, answer."""
+"""Takes events in, and gives answers. `engine.py` is the facade, and `scoring/pipeline.py` the path of an event."""
 
-from velocheck.engine.core import Engine, open_decisions, open_engine
+from velocheck.engine.admin.decisions import Decisions
+from velocheck.engine.engine import Engine, open_decisions, open_engine
 from velocheck.engine.observer import Observer
-from velocheck.engine.sequences import Feedback, Record, Score, Step
-from velocheck.engine.stored import describe
-from velocheck.engine.translation import HistoryInfo, histories
-from velocheck_state.journal import REVIEW_CAP
+from velocheck.engine.rulesets.catalog import describe
+from velocheck.engine.rulesets.sizing import HistoryInfo, histories
+from velocheck.engine.scoring.ordering import Feedback, Record, Score, Step
+from velocheck_state import REVIEW_CAP
 
 __all__ = [
     "REVIEW_CAP",
+    "Decisions",
     "Engine",
     "Feedback",
     "HistoryInfo",

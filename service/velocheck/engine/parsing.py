@@ -8,11 +8,14 @@ from typing import Any
 from iso4217 import Currency
 
 from velocheck.errors import Problem, bad_field
-from velocheck.times import now_ms, parse_time
+from velocheck.times import Clock, parse_time
 from velocheck_rules import Number, Row, Schema, Type, Value
-from velocheck_state.registry import MAX_AHEAD_MS
+from velocheck_state import MAX_AHEAD_MS
 
 MAX_STRING = 1024
+ID, TIMESTAMP = 0, 1
+"""Every schema, and so every row, starts with these two fields."""
+STATUSES = ("pending", "approved", "declined", "reversed")
 _MAX_NUMBER, _MAX_DIGITS = 10**14, 100
 _TIMESTAMPS = range(parse_time("0002-01-01T00:00:00Z"), parse_time("9999-01-01T00:00:00Z"))
 """A window around any of these still lies within the calendar."""
@@ -77,6 +80,18 @@ def read_field(body: Mapping[str, Any], name: str, read: Callable[[object], Valu
         raise bad_field(name, str(error)) from None
 
 
+def _read_status(value: object) -> str:
+    if value not in STATUSES:
+        raise ValueError(f"expected one of {', '.join(STATUSES)}")
+    return str(value)
+
+
+def read_facts(body: Mapping[str, Any]) -> dict[str, Any]:
+    """The later facts that a report or a file's row gives."""
+    readers = (("fraud", read_bool), ("status", _read_status), ("status_reason", read_string))
+    return {name: value for name, read in readers if (value := read_field(body, name, read)) is not None}
+
+
 def as_object(body: object) -> Mapping[str, Any]:
     if not isinstance(body, Mapping):
         raise Problem(422, 'expected an object, such as {"id": ...}')
@@ -84,13 +99,15 @@ def as_object(body: object) -> Mapping[str, Any]:
 
 
 class Parser:
-    """Reads transactions, which have `money`, or events of one type. Every schema starts with `id` and `timestamp`."""
+    """Reads transactions, which have `money`, or events of one type. A replay takes `any_future` timestamp."""
 
-    def __init__(self, schema: Schema, required: Collection[str], money: bool, any_future: bool) -> None:
+    def __init__(
+        self, schema: Schema, required: Collection[str], money: bool, clock: Clock, any_future: bool = False
+    ) -> None:
         self._fields = [(name, READERS[kind]) for name, kind in zip(schema.names, schema.types, strict=True)]
         self._required = [(at, name) for at, name in enumerate(schema.names) if name == "id" or name in required]
         self._money = (schema.names.index("amount"), schema.names.index("currency")) if money else None
-        self._any_future = any_future
+        self._clock, self._any_future = clock, any_future
 
     def parse(self, body: Mapping[str, Any]) -> tuple[Row, bool]:
         """The row, and whether it came with a timestamp."""
@@ -113,21 +130,21 @@ class Parser:
             if row[currency_at]:
                 row[currency_at] = row[currency_at].upper()
             if row[amount_at] is None or "amount_minor" in body:
-                row[amount_at] = _amount(body, row[amount_at], row[currency_at])
+                row[amount_at] = read_amount(body, row[amount_at], row[currency_at])
         for at, name in self._required:
             if row[at] is None:
                 raise bad_field(name, "is required")
-        timed = row[1] is not None
+        timed = row[TIMESTAMP] is not None
         if not timed:
-            row[1] = now_ms()
-        elif row[1] not in _TIMESTAMPS:
+            row[TIMESTAMP] = self._clock()
+        elif row[TIMESTAMP] not in _TIMESTAMPS:
             raise bad_field("timestamp", "is outside the years 2 to 9998")
-        elif not self._any_future and row[1] > now_ms() + MAX_AHEAD_MS:
+        elif not self._any_future and row[TIMESTAMP] > self._clock() + MAX_AHEAD_MS:
             raise bad_field("timestamp", "is more than 5 minutes ahead of the server's clock")
         return tuple(row), timed
 
 
-def _amount(body: Mapping[str, Any], amount: Number | None, currency: str | None) -> Number:
+def read_amount(body: Mapping[str, Any], amount: Number | None, currency: str | None) -> Number:
     minor = read_field(body, "amount_minor", read_number)
     if minor is None:
         if amount is None:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from velocheck.engine.decisions import Decisions
+from velocheck.engine import Decisions
 from velocheck.errors import Problem
 from velocheck.export.json_lines import JsonLines
 from velocheck.export.place import ExportError, Output, Place, exclusive
 from velocheck.times import now_ms, parse_time
-from velocheck_state.keys import Keys
+from velocheck_state import Keys
 from velocheck_state.link import connect
 
 log = logging.getLogger("velocheck.export")

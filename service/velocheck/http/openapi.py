@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from velocheck.engine.feedback import STATUSES
-from velocheck.engine.parsing import MAX_STRING
+from velocheck.engine.parsing import MAX_STRING, STATUSES
 from velocheck.http.schemas import Json, reference
 from velocheck.inputs import MAX_BATCH_ITEMS
 from velocheck_rules import RuleSet, Schema

@@ -8,12 +8,10 @@ With the prefix `velocheck:1:default:`, the keys are
 
 from collections import Counter
 from collections.abc import Sequence
-from importlib.resources import files
 from typing import NamedTuple
 
-from velocheck_state.link import Link, Script
-
-_ADD = Script((files("velocheck_state") / "lua" / "add_counts.lua").read_text())
+from velocheck_state import scripts
+from velocheck_state.link import Link
 
 
 class Series(NamedTuple):
@@ -44,7 +42,7 @@ class Counters:
         arguments: list[bytes | int] = [batch.number, max(lifetimes), *lifetimes]
         for field, count in batch.counts.items():
             arguments += field.encode(), count
-        await self._link.run(_ADD, keys, arguments)
+        await self._link.run(scripts.ADD_COUNTS, keys, arguments)
 
     async def read(self, series: Series, second: int) -> dict[str, int]:
         """The counts of the bucket that this epoch second falls in."""

@@ -1,4 +1,3 @@
-#!lua
 -- Adds one batch of a worker's counts to some buckets. A batch that is sent again changes nothing.
 --
 -- Takes

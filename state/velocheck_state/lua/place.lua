@@ -1,23 +1,43 @@
 -- Puts events into histories, or takes them out, by id: repeating it changes nothing. For later facts and backfill.
--- ARGV: plan, retired histories, then the events' arguments, whose second is the order to give the event among ties.
--- A value of '' leaves a history alone, '-' takes the event out, and '=' only renews the history's TTL.
--- Returns how many histories each event changed.
-local NEIGHBOURS, SKEW = 32, 60000
+-- Takes a plan and requests (lib/request.lua). A request's time of receipt, or its row number in a file, orders it
+-- among ties. A value of '' leaves a history alone, REMOVE takes the event out, and RENEW only renews the TTL.
+-- Gives how many histories each request changed.
+local constants = require('constants')
+local LAST_ROW, SENDER_SKEW_MS, PREAMBLE = constants.LAST_ROW, constants.SENDER_SKEW_MS, constants.PREAMBLE
+local REMOVE, RENEW = constants.REMOVE, constants.RENEW
+local clock = require('clock').clock
+local time_of = require('events').time_of
+local history = require('history')
+local clear, count_all, event_at, value_of = history.clear, history.count_all, history.event_at, history.value_of
+local insert, remove, find, find_around = history.insert, history.remove, history.find, history.find_around
+local add_to_sketch = require('sketches').add_to_sketch
+local request = require('request')
+local read_plan, read_stamp = request.read_plan, request.read_stamp
+local entities = require('entity')
+local open_entity, close_entity, erased_at = entities.open_entity, entities.close_entity, entities.erased_at
+local order_from_id = entities.order_from_id
+local call, pack, unpack_at, floor, max, INF = redis.call, struct.pack, struct.unpack, math.floor, math.max, math.huge
 
-local function place_in_sketch(s, t, now, id, value)
+local NEIGHBOURS = 32
+local plan, now = read_plan(), clock()
+
+local function place_in_sketch(s, t, id, value)
   if floor(t / s.spec.slice) < s.oldest and t <= s.newest then return false end
-  local given = s.key .. ':o' -- A sketch holds no ids, so those that were placed are kept beside it for a while.
-  if call('SADD', given, id) == 0 then return false end
+  -- A sketch holds no ids, so those that were placed are kept beside it for a while. Each is kept with its time, since
+  -- two files may use one id. An id that stands there alone matches any time.
+  local given = s.key .. ':o'
+  if call('SISMEMBER', given, id) == 1 or call('SADD', given, id .. pack('<i8', t)) == 0 then return false end
   call('PEXPIRE', given, s.spec.ttl)
   add_to_sketch(s, t, now, value)
   return true
 end
 
 -- An event that came with no timestamp has the service's, which its sender's own records miss by a little.
-local function find_near(h, t, id)
-  local middle = rank(h, t, INF)
-  local k = find_among(h, max(0, middle - NEIGHBOURS), min(count_all(h), middle + NEIGHBOURS), id)
-  return k and math.abs(time_of(event_at(h, k)) - t) <= SKEW and k
+local function is_near(h, t, id, value)
+  for _, event in ipairs((find_around(h, t, id, NEIGHBOURS))) do
+    if math.abs(time_of(event) - t) <= SENDER_SKEW_MS and value_of(h, event) == value then return true end
+  end
+  return false
 end
 
 -- A marker must tie exactly with its own event in the history that it cuts, which may have taken that event live.
@@ -31,24 +51,26 @@ end
 
 local function place_in_history(h, t, order, id, value)
   local spec = h.spec
-  if value == '=' then
+  if value == RENEW then
     h.changed = count_all(h) > 0
     return false
   end
   if spec.by_id then order = order_from_id(id) end
-  local k = find(h, t, spec.by_id and order, id) or find_near(h, t, id)
-  if value == '-' then
+  local k = find(h, t, spec.by_id and order, id)
+  if value == REMOVE then
     if k then remove(h, k) end
     return k
   end
-  if k then h.changed = true end -- Saved again, for a TTL that may have grown.
-  if k or t < h.newest - spec.keep then return false end
+  local held = k or (plan.inexact_times and is_near(h, t, id, value))
+  if held then h.changed = true end -- It is saved again, for a TTL that may have grown.
+  if held or t < h.newest - spec.keep then return false end
   insert(h, t, order, pack('<i8i8', t, order) .. id, value)
   return true
 end
 
-local function place(key, visit, base, now)
-  local order, t, id = tonumber(ARGV[base + 2]), unpack_at('<i8c8', ARGV[base + 3])
+local function place(key, visit, base)
+  local t, id, order = read_stamp(base)
+  local erased = (order > LAST_ROW and order or t * 1000) <= erased_at(key)
   local histories, count = open_entity(key, visit), 0
   -- A block is rebuilt from its parent when next used, so the parent must keep what it would have trimmed.
   -- The plan may outlive this call, but only this script has it.
@@ -57,8 +79,9 @@ local function place(key, visit, base, now)
   end
   for _, h in ipairs(histories) do
     local spec, value = h.spec, ARGV[base + h.spec.at]
+    if erased and value ~= REMOVE then value = '' end
     if value ~= '' and spec.slice then
-      h.placed = place_in_sketch(h, t, now, id, value)
+      h.placed = place_in_sketch(h, t, id, value)
     elseif value ~= '' and not spec.parent then
       h.placed = place_in_history(h, t, spec.marker and order_of_marker(histories, t, order, id) or order, id, value)
     end
@@ -71,17 +94,16 @@ local function place(key, visit, base, now)
       call('HDEL', key, spec.id)
     end
   end
-  close_entity(key, visit, histories, now)
+  close_entity(plan, key, visit, histories, now)
   return count
 end
 
-begin()
-local counts, now = {}, STARTED
-for base = 2, #ARGV - 1, PLAN.width do
+local counts = {}
+for base = PREAMBLE, #ARGV - 1, plan.width do
   local count = 0
-  for _, visit in ipairs(PLAN.visits) do
+  for _, visit in ipairs(plan.visits) do
     local key = ARGV[base + visit.at]
-    if key ~= '' then count = count + place(key, visit, base, now) end
+    if key ~= '' then count = count + place(key, visit, base) end
   end
   counts[#counts + 1] = count
 end

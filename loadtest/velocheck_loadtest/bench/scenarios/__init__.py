@@ -4,7 +4,18 @@ from collections.abc import Callable
 
 from velocheck_loadtest.bench.figures import Outcome
 from velocheck_loadtest.bench.lab import Lab
-from velocheck_loadtest.bench.scenarios import backtest, beava, console, flink, latency, long_key, memory, rates, stream
+from velocheck_loadtest.bench.scenarios import (
+    backtest,
+    beava,
+    console,
+    flink,
+    latency,
+    link,
+    long_key,
+    memory,
+    rates,
+    stream,
+)
 
 SCENARIOS: dict[str, Callable[[Lab], Outcome]] = {
     "rate": rates.rate,
@@ -12,6 +23,7 @@ SCENARIOS: dict[str, Callable[[Lab], Outcome]] = {
     "rules": rates.rules,
     "cards": rates.cards,
     "grpc": stream.grpc_stream,
+    "link": link.link,
     "backtest": backtest.backtest,
     "tail": latency.tail,
     "pauses": latency.pauses,

@@ -8,8 +8,7 @@ from velocheck_loadtest.bench.lab import Lab, Store, batches
 from velocheck_loadtest.bench.scenarios import long_key
 from velocheck_loadtest.bench.sides import info
 from velocheck_loadtest.processes import RunError
-from velocheck_state.features import DECISIONS_OF_CARD
-from velocheck_state.keys import Keys
+from velocheck_state import DECISIONS_OF_CARD, Keys
 
 _KEYS = Keys("default")
 _ENTITIES = _KEYS.prefix + b"{*"

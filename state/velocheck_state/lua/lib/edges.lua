@@ -1,7 +1,18 @@
--- For windows that need whole summaries. A left edge moves through one leaf for many events, so that leaf and the
--- summary of everything to its right are cached in the tree's hash.
+-- Takes an open history and a time, and gives the summary of the tree's later events, for windows that need more than
+-- a count and a sum. A window's left edge moves through one leaf for many events, so that leaf and the summary of
+-- everything to its right are cached in the tree's hash.
 -- A cache is `version, from, to, times, values, summary`. It serves any edge from `from` up to `to` while the tree has
 -- that version, so a changed window needs no migration.
+local SUMMARY = require('constants').SUMMARY
+local packed = require('events')
+local column, time_of = packed.column, packed.time_of
+local summaries = require('summary')
+local COUNT, FIRST, LAST, read_summary = summaries.COUNT, summaries.FIRST, summaries.LAST, summaries.read_summary
+local pack_summary, merge = summaries.pack_summary, summaries.merge
+local split_at = require('tree').split_at
+local carry_cursors = require('totals').carry_cursors
+local call, pack, unpack_at, sub = redis.call, struct.pack, struct.unpack, string.sub
+
 local EDGE_HEADER = 24
 
 local function cached_edges(h)
@@ -61,10 +72,13 @@ local function tree_changed(h, added)
       if version == old and (span[FIRST] >= to or span[LAST] <= from) then
         local right = read_summary(edge, #edge - SUMMARY + 1)
         if span[FIRST] >= to then merge(right, added, 1, 1) end
-        edges[name] = pack('<ddd', h.version, from, to) .. sub(edge, EDGE_HEADER + 1, -SUMMARY - 1) .. pack_summary(right)
+        local leaf = sub(edge, EDGE_HEADER + 1, -SUMMARY - 1)
+        edges[name] = pack('<ddd', h.version, from, to) .. leaf .. pack_summary(right)
         kept[#kept + 1], kept[#kept + 2] = name, edges[name]
       end
     end
   end
   if #kept > 0 then call('HSET', h.key, unpack(kept)) end
 end
+
+return {after_edge = after_edge, tree_changed = tree_changed}

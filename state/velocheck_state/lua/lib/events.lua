@@ -1,7 +1,7 @@
--- Packed events. Each is 32 bytes: time (ms), order among ties, id digest, value. Runs are sorted by (time, order).
-local call, pack, unpack_at, sub = redis.call, struct.pack, struct.unpack, string.sub
-local floor, min, max, concat = math.floor, math.min, math.max, table.concat
-local EVENT, INF = 32, math.huge
+-- Packed events. Each is four fields of 8 bytes: time (ms), order among ties, id digest and value.
+-- A run is a string of events, sorted by (time, order). These functions take runs, and give counts and fields.
+local EVENT = require('constants').EVENT
+local unpack_at, sub, concat = struct.unpack, string.sub, table.concat
 
 -- How many events of `blob`, which start after `base` bytes, are at or before (t, order).
 local function upto(blob, base, t, order)
@@ -26,8 +26,9 @@ local function time_of(event)
   return (unpack_at('<i8', event))
 end
 
--- Redis's clock in microseconds, which orders events that share a timestamp.
-local function clock()
-  local now = call('TIME')
-  return now[1] * 1000000 + now[2]
+-- The time of the `k`-th event of a run.
+local function time_at(run, k)
+  return (unpack_at('<i8', run, (k - 1) * EVENT + 1))
 end
+
+return {upto = upto, column = column, time_of = time_of, time_at = time_at}

@@ -1,13 +1,30 @@
 -- One history of one key. Its head, the newest events, is a field of the entity's hash; on overflow the oldest of them
 -- become a leaf of the tree. A head starts with a header only when there is more to say than its events.
--- Kinds: 'n' numbers, 'd' digests for `distinct`, 'v' values, of which long ones are fields of the tree's hash.
+-- It holds numbers, digests for `distinct`, or values, of which long ones are fields of the tree's hash.
+-- `open_history` takes that field and gives `h`, which the other functions take. `close_history` gives the field back.
+local constants = require('constants')
+local EVENT, SUMMARY, HEADER, LONG = constants.EVENT, constants.SUMMARY, constants.HEADER, constants.LONG
+local NUMBERS, DIGESTS = constants.NUMBERS, constants.DIGESTS
+local upto = require('events').upto
+local summaries = require('summary')
+local COUNT, LAST, empty_summary = summaries.COUNT, summaries.LAST, summaries.empty_summary
+local read_summary, pack_summary, summarise = summaries.read_summary, summaries.pack_summary, summaries.summarise
+local tree = require('tree')
+local LEAF_LIMIT, fetch, tree_rank, leaf_of = tree.LEAF_LIMIT, tree.fetch, tree.tree_rank, tree.leaf_of
+local store, edit_leaf, append_leaf = tree.store, tree.edit_leaf, tree.append_leaf
+local tree_changed = require('edges').tree_changed
+local distinct = require('distinct')
+local index_event, build_index, trim_index = distinct.index_event, distinct.build_index, distinct.trim_index
+local call, pack, unpack_at, sub, floor, min = redis.call, struct.pack, struct.unpack, string.sub, math.floor, math.min
+local max, concat, INF = math.max, table.concat, math.huge
+
 local HEAD_LIMIT, SPILL = 63, 47
-local HEADER, HEADER_FORMAT = 66 + SUMMARY, '<dddddi6i6i6d'
-local LONG = 255
-local STARTED -- When this call began; see `begin`.
+local HEADER_FORMAT = '<dddddi6i6i6d'
+-- How many events from before the horizon a history keeps for the sake of others as late.
+local TOO_LATE_LIMIT = 256
 
 local function side_keys(h)
-  if h.spec.kind == 'd' then return h.key, h.key .. ':o', h.key .. ':s', h.key .. ':e' end
+  if h.spec.kind == DIGESTS then return h.key, h.key .. ':o', h.key .. ':s', h.key .. ':e' end
   return h.key
 end
 
@@ -32,7 +49,9 @@ end
 -- `budget.trims` is how many leaves the histories of this visit may still trim between them.
 local function open_history(entity, spec, blob, budget)
   blob = blob or ''
-  local h = {entity = entity, spec = spec, blob = blob, base = 0, size = 0, newest = -INF, changed = false, budget = budget}
+  local h = {
+    entity = entity, spec = spec, blob = blob, base = 0, size = 0, newest = -INF, changed = false, budget = budget,
+  }
   if #blob % EVENT ~= 0 then
     h.newest, h.height, h.last_node, h.version, h.trim_at, h.has_long, h.joined, h.expires, h.follows =
       unpack_at(HEADER_FORMAT, blob)
@@ -117,6 +136,16 @@ local function note_first_leaf(h)
   h.trim_at = unpack_at('<i8', leaf, #leaf - EVENT + 1)
 end
 
+local function trim_first_leaf(h)
+  edit_leaf(h, 1, function(_, id)
+    local leaf = fetch(h, id)
+    if h.spec.kind == DIGESTS then trim_index(h, leaf) else forget_long(h, leaf) end
+    return store(h, id, '')
+  end)
+  h.whole = nil
+  note_first_leaf(h)
+end
+
 -- Forgets events before `horizon`: at most one leaf a visit, unless the whole tree has expired.
 local function trim(h, horizon)
   if h.size > 0 then
@@ -124,13 +153,7 @@ local function trim(h, horizon)
       drop_all_but_head(h)
     elseif h.trim_at < horizon and h.budget.trims >= 1 then
       h.budget.trims = h.budget.trims - 1
-      edit_leaf(h, 1, function(_, id)
-        local leaf = fetch(h, id)
-        if h.spec.kind == 'd' then trim_index(h, leaf) else forget_long(h, leaf) end
-        return store(h, id, '')
-      end)
-      h.whole = nil
-      note_first_leaf(h)
+      trim_first_leaf(h)
     end
   end
   local blob, base = h.blob, h.base
@@ -144,7 +167,7 @@ end
 local function spill(h)
   add_header(h)
   local first = h.size == 0
-  if first and h.spec.kind == 'd' then build_index(h, sub(h.blob, h.base + 1)) end
+  if first and h.spec.kind == DIGESTS then build_index(h, sub(h.blob, h.base + 1)) end
   local cut = h.base + min(SPILL, h.spec.head or SPILL) * EVENT
   tree_changed(h, append_leaf(h, sub(h.blob, h.base + 1, cut)))
   h.blob, h.base = sub(h.blob, cut + 1), 0
@@ -175,15 +198,19 @@ local function insert(h, t, order, label, value)
     call('HSET', h.key, event, sub(value, 9))
     if h.has_long == 0 then h.has_long, h.dirty = 1, true end
   end
-  if h.size > 0 and spec.kind == 'd' then index_event(h, event, true) end
+  if h.size > 0 and spec.kind == DIGESTS then index_event(h, event, true) end
   if t > h.newest then
     h.blob, h.newest = h.blob .. event, t
   else
     insert_late(h, t, order, event)
   end
-  -- An event from before the horizon trims nothing, so that a burst of such events still see each other.
+  -- An event from before the horizon trims only the excess of its like, so that a burst of them still see each other.
   local horizon = h.newest - spec.keep
-  if t >= horizon then trim(h, horizon) end
+  if t >= horizon then
+    trim(h, horizon)
+  elseif h.size > TOO_LATE_LIMIT and rank(h, horizon - 1, INF) > TOO_LATE_LIMIT then
+    trim_first_leaf(h)
+  end
   if #h.blob - h.base > (spec.head or HEAD_LIMIT) * EVENT then spill(h) end
   h.changed = true
 end
@@ -191,7 +218,7 @@ end
 local function remove(h, k)
   local event = event_at(h, k)
   add_header(h) -- It remembers the newest time, by which the history was trimmed.
-  if h.size > 0 and h.spec.kind == 'd' then index_event(h, event, false) else forget_long(h, event) end
+  if h.size > 0 and h.spec.kind == DIGESTS then index_event(h, event, false) else forget_long(h, event) end
   if k > h.size then
     local cut = h.base + (k - h.size) * EVENT
     h.blob = sub(h.blob, 1, cut - EVENT) .. sub(h.blob, cut + 1)
@@ -221,14 +248,26 @@ local function find(h, t, order, id)
   return find_among(h, rank(h, t, order and order - 1 or -1), rank(h, t, order or INF), id)
 end
 
+-- The events with this id among the `reach` on each side of time `t`, and the ranks (i, j] that were searched.
+local function find_around(h, t, id, reach)
+  local middle, found = rank(h, t, INF), {}
+  local i, j = max(0, middle - reach), min(count_all(h), middle + reach)
+  local k = find_among(h, i, j, id)
+  while k do
+    found[#found + 1] = event_at(h, k)
+    k = find_among(h, k, j, id)
+  end
+  return found, i, j
+end
+
 -- Renews the history's side keys and returns the new content of its field. The header notes when they expire, a minute
 -- later than needed, so that a busy key seldom has to renew them.
-local function close_history(h)
+local function close_history(h, now)
   if not h.root then return h.blob end
   if h.size > 0 or h.has_long == 1 then
-    local needed = floor(STARTED / 1000) + h.spec.ttl
+    local needed = floor(now / 1000) + h.spec.ttl
     if h.expires < needed then h.expires, h.dirty = needed + 60000, true end
-    if h.dirty or h.spec.kind ~= 'n' then -- Other kinds' keys may have been emptied and made anew.
+    if h.dirty or h.spec.kind ~= NUMBERS then -- Other kinds' keys may have been emptied and made anew.
       local expires = string.format('%.0f', h.expires)
       for _, key in ipairs({side_keys(h)}) do
         if call('PEXPIREAT', key, expires) == 0 and h.size == 0 then h.has_long, h.dirty = 0, true end
@@ -241,3 +280,20 @@ local function close_history(h)
   )
   return header .. pack_summary(h.root) .. sub(h.blob, h.base + 1)
 end
+
+return {
+  add_header = add_header,
+  clear = clear,
+  open_history = open_history,
+  count_all = count_all,
+  rank = rank,
+  slice = slice,
+  event_at = event_at,
+  value_of = value_of,
+  insert = insert,
+  remove = remove,
+  find_among = find_among,
+  find = find,
+  find_around = find_around,
+  close_history = close_history,
+}

@@ -1,14 +1,22 @@
 -- Sketches over a sliding window, kept in slices of an eighth of it. Slices are joined before a sketch is read, so its
--- error holds for the whole window. Python does the hashing.
+-- error holds for the whole window. These functions take a probe, which is a value as Python has hashed it, and add
+-- it or give an estimate.
 --   'h' HyperLogLog: one key for each slice, and one for the union of the slices last read
 --   'c' count-min: one hash; a cell holds (slice, count) pairs. A sorted set for each slice holds heavy hitters
 --   'b' split-block Bloom filter: one hash; a cell holds (slice, 256 bits) pairs
 -- Cells that were never written take no room, which keeps a small key small.
+local constants = require('constants')
+local MAX_AHEAD_MS, HYPERLOGLOG, COUNT_MIN = constants.MAX_AHEAD_MS, constants.HYPERLOGLOG, constants.COUNT_MIN
+local BLOOM = constants.BLOOM
+local call, pack, unpack_at, sub, floor, min = redis.call, struct.pack, struct.unpack, string.sub, math.floor, math.min
+local max, concat, INF = math.max, table.concat, math.huge
+
 local SKETCH_FORMAT, CANDIDATES = '<dddddd', 100
 local COUNTER, BLOCK, WORDS = 10, 38, '<i4i4i4i4i4i4i4i4'
 
 local function open_sketch(entity, spec, blob)
-  local s = {spec = spec, key = entity .. ':' .. spec.id, newest = -INF, oldest = -INF, latest = -INF, from = 0, to = -1}
+  local key = entity .. ':' .. spec.id
+  local s = {spec = spec, key = key, newest = -INF, oldest = -INF, latest = -INF, from = 0, to = -1}
   if blob then s.oldest, s.latest, s.newest, s.written, s.from, s.to = unpack_at(SKETCH_FORMAT, blob) end
   return s
 end
@@ -20,7 +28,7 @@ end
 
 -- An event stamped ahead of the clock, as the API allows by 5 minutes, must not push the present out of a short sketch.
 local function present(t, now)
-  return max(t - 300000, min(t, floor(now / 1000)))
+  return max(t - MAX_AHEAD_MS, min(t, floor(now / 1000)))
 end
 
 local function slice_key(key, n)
@@ -146,17 +154,17 @@ local function add_to_sketch(s, t, now, probe)
   local n = floor(t / spec.slice)
   local oldest = floor((present(t, now) - spec.keep) / spec.slice)
   if oldest > s.oldest then
-    for _, key in ipairs(spec.kind ~= 'b' and slice_keys(s, -INF, oldest - 1) or {}) do call('UNLINK', key) end
+    for _, key in ipairs(spec.kind ~= BLOOM and slice_keys(s, -INF, oldest - 1) or {}) do call('UNLINK', key) end
     s.oldest = oldest
   end
   if t > s.newest then s.latest, s.newest, s.written = n, t, now end
   if n < s.oldest then return end
-  if spec.kind == 'h' then
+  if spec.kind == HYPERLOGLOG then
     local key = slice_key(s.key, n)
     call('PFADD', key, probe)
     call('PEXPIRE', key, spec.ttl)
     if n >= s.from and n <= s.to then call('PFADD', s.key, probe) end
-  elseif spec.kind == 'c' then
+  elseif spec.kind == COUNT_MIN then
     add_count(s, t, n, probe)
   else
     add_bits(s, n, probe)
@@ -166,8 +174,19 @@ end
 
 local function read_sketch(s, q, t, reorder, probe)
   local from, to = slices_for(s, t, reorder, q.delay)
-  if s.spec.kind == 'h' then return count_unique(s, from, to) end
+  if s.spec.kind == HYPERLOGLOG then return count_unique(s, from, to) end
   if probe == '' then return -1 end
-  if s.spec.kind == 'c' then return frequency(s, probe, from, to) end
+  if s.spec.kind == COUNT_MIN then return frequency(s, probe, from, to) end
   return was_seen(s, probe, from, to)
 end
+
+return {
+  open_sketch = open_sketch,
+  close_sketch = close_sketch,
+  present = present,
+  slice_keys = slice_keys,
+  slices_for = slices_for,
+  frequency = frequency,
+  add_to_sketch = add_to_sketch,
+  read_sketch = read_sketch,
+}

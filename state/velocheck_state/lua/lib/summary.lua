@@ -1,10 +1,14 @@
--- The summary of a run of events: 16 doubles. Lua numbers are exact only to 2^53, so a 64-bit value is split in
--- base 2^42 and Python finishes with big integers.
+-- Takes a run of events, or the summaries of several, and gives their summary: 16 doubles. Lua numbers are exact only
+-- to 2^53, so a 64-bit value is split in base 2^42 and Python finishes with big integers.
 --   1 count   2-3 sum   4-7 sum of squares   8-9 min (high, low)   10-11 max   12 widest gap
 --   13 first time   14 first order   15 last time   16 the tree node summarised
-local SUMMARY, SUMMARY_FORMAT = 128, '<dddddddddddddddd'
+local constants = require('constants')
+local EVENT, SUMMARY, LIMB_BITS = constants.EVENT, constants.SUMMARY, constants.LIMB_BITS
+local pack, unpack_at, floor, INF = struct.pack, struct.unpack, math.floor, math.huge
+
+local SUMMARY_FORMAT = '<dddddddddddddddd'
 local COUNT, GAP, FIRST, LAST, NODE = 1, 12, 13, 15, 16
-local HALF, LIMB = 2 ^ 21, 2 ^ 42
+local HALF, LIMB = 2 ^ (LIMB_BITS / 2), 2 ^ LIMB_BITS
 
 local function empty_summary()
   return {0, 0, 0, 0, 0, 0, 0, INF, 0, -INF, 0, 0, 0, 0, 0, 0}
@@ -29,9 +33,11 @@ end
 
 -- Extends `s` by the packed summaries that start from `from` to `to`, whose events follow those of `s`.
 local function merge(s, blob, from, to)
-  local count, sum0, sum1, square0, square1, square2, square3, low1, low0, high1, high0, widest, _, _, latest = unpack(s)
+  local count, sum0, sum1, square0, square1, square2, square3, low1, low0, high1, high0, widest, _, _, latest =
+    unpack(s)
   for at = from, to, SUMMARY do
-    local n, s0, s1, q0, q1, q2, q3, min1, min0, max1, max0, gap, first, order, last = unpack_at(SUMMARY_FORMAT, blob, at)
+    local n, s0, s1, q0, q1, q2, q3, min1, min0, max1, max0, gap, first, order, last =
+      unpack_at(SUMMARY_FORMAT, blob, at)
     if count == 0 then s[13], s[14] = first, order elseif first - latest > gap then gap = first - latest end
     if gap > widest then widest = gap end
     count, sum0, sum1, latest = count + n, sum0 + s0, sum1 + s1, last
@@ -62,3 +68,18 @@ local function summarise(events)
   local q0, q1, q2 = k0 + k1 % HALF * HALF, k2 + floor(k1 / HALF) + k3 % HALF * HALF, k4 + floor(k3 / HALF)
   return {#events / EVENT, s0, s1, q0, q1, q2, 0, min1, min0, max1, max0, gap, first, order, last, 0}
 end
+
+return {
+  SUMMARY_FORMAT = SUMMARY_FORMAT,
+  COUNT = COUNT,
+  GAP = GAP,
+  FIRST = FIRST,
+  LAST = LAST,
+  NODE = NODE,
+  empty_summary = empty_summary,
+  read_summary = read_summary,
+  carry = carry,
+  pack_summary = pack_summary,
+  merge = merge,
+  summarise = summarise,
+}

@@ -1,7 +1,19 @@
 -- Counts and sums over sliding windows of a history with a tree. A window's totals are those of the events after its
 -- start, less those after its end. A sum is `low + high * 2^42`, as in a summary.
+-- `read_totals` takes an open history and a time, and gives three numbers for each window.
 -- Each edge has a cursor in the tree's hash: `version, from, to, leaf, count, low, high`. While the tree has that
 -- version, it holds the totals of the tree's events after any time from `from` up to `to`, the next event's.
+local constants = require('constants')
+local EVENT, SUMMARY = constants.EVENT, constants.SUMMARY
+local packed = require('events')
+local upto, time_at = packed.upto, packed.time_at
+local summaries = require('summary')
+local SUMMARY_FORMAT, COUNT, FIRST, LAST = summaries.SUMMARY_FORMAT, summaries.COUNT, summaries.FIRST, summaries.LAST
+local NODE, carry = summaries.NODE, summaries.carry
+local fetch = require('tree').fetch
+local call, pack, unpack_at, sub, concat = redis.call, struct.pack, struct.unpack, string.sub, table.concat
+local INF = math.huge
+
 local CURSOR, CURSOR_FORMAT = 56, '<ddddddd'
 
 -- The sum of the events (i, j] of a run.
@@ -13,10 +25,6 @@ local function sum_of(events, base, i, j)
   end
   local middle = highs % 1024
   return lows + middle * 2 ^ 32, (highs - middle) / 1024
-end
-
-local function time_at(leaf, k)
-  return (unpack_at('<i8', leaf, (k - 1) * EVENT + 1))
 end
 
 -- Makes a cursor, less its version, for a time from the tree's first event up to its last.
@@ -92,7 +100,8 @@ local function read_totals(reading, h, t, now)
   local in_order, walk, n = now >= h.root[LAST], {0, 0, 0}, #reading
   local later, later_low, later_high = after(h, now, nil, walk)
   for _, w in ipairs(h.spec.totals) do
-    local at, to, less, less_low, less_high = in_order and w.edge * CURSOR - CURSOR + 1, now, later, later_low, later_high
+    local at = in_order and w.edge * CURSOR - CURSOR + 1
+    local to, less, less_low, less_high = now, later, later_low, later_high
     if w.delay then
       to = t - w.delay
       less, less_low, less_high = after(h, to, at and at + CURSOR, walk)
@@ -121,3 +130,5 @@ local function carry_cursors(h, old, span)
   h.cursors = concat(kept)
   call('HSET', h.key, h.spec.cursors, h.cursors)
 end
+
+return {read_totals = read_totals, carry_cursors = carry_cursors}

@@ -1,5 +1,17 @@
 -- A history's older events, as a B+ tree in the hash `h.key`. A leaf is a run of events; an inner node is a run of
 -- summaries, one for each child. Events are addressed by rank: the range (i, j] is the (i+1)-th to the j-th.
+-- These functions take an open history `h` (history.lua), and give ranks, leaves and summaries, or edit one leaf.
+local constants = require('constants')
+local EVENT, SUMMARY = constants.EVENT, constants.SUMMARY
+local packed = require('events')
+local upto, column = packed.upto, packed.column
+local summaries = require('summary')
+local COUNT, FIRST, NODE, empty_summary = summaries.COUNT, summaries.FIRST, summaries.NODE, summaries.empty_summary
+local read_summary, pack_summary, merge = summaries.read_summary, summaries.pack_summary, summaries.merge
+local summarise = summaries.summarise
+local call, unpack_at, sub, min, max, concat = redis.call, struct.unpack, string.sub, math.min, math.max, table.concat
+local INF = math.huge
+
 local LEAF_LIMIT, FAN_OUT = 63, 15
 
 local function fetch(h, id)
@@ -166,3 +178,16 @@ local function append_leaf(h, events)
   if h.size == 0 then set_root(h, added) else edit_leaf(h, INF, function(entry) return entry .. added end) end
   return added
 end
+
+return {
+  LEAF_LIMIT = LEAF_LIMIT,
+  fetch = fetch,
+  child_of_rank = child_of_rank,
+  tree_rank = tree_rank,
+  leaf_of = leaf_of,
+  split_at = split_at,
+  tree_piece = tree_piece,
+  store = store,
+  edit_leaf = edit_leaf,
+  append_leaf = append_leaf,
+}

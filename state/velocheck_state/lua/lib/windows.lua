@@ -1,4 +1,23 @@
--- Which events a window holds, and what Python needs to finish each aggregate over them.
+-- Takes an entity's open histories, a query of the plan and a time. Finds which events the window holds, and gives what
+-- Python needs to finish the aggregate over them (windows/reply.py).
+local constants = require('constants')
+local EVENT, SUMMARY = constants.EVENT, constants.SUMMARY
+local time_of = require('events').time_of
+local summaries = require('summary')
+local COUNT, GAP, FIRST, LAST, NODE = summaries.COUNT, summaries.GAP, summaries.FIRST, summaries.LAST, summaries.NODE
+local read_summary = summaries.read_summary
+local tree = require('tree')
+local fetch, child_of_rank, tree_rank, tree_piece = tree.fetch, tree.child_of_rank, tree.tree_rank, tree.tree_piece
+local read_totals = require('totals').read_totals
+local after_edge = require('edges').after_edge
+local distinct = require('distinct')
+local count_runs, count_latest = distinct.count_runs, distinct.count_latest
+local history = require('history')
+local add_header, clear, count_all, rank = history.add_header, history.clear, history.count_all, history.rank
+local slice, event_at, value_of, insert = history.slice, history.event_at, history.value_of, history.insert
+local find = history.find
+local unpack_at, sub, min, max, INF = struct.unpack, string.sub, math.min, math.max, math.huge
+
 local SEED_LIMIT = 1000
 
 -- Where a window ends: at the newest event from `t` to `t + reorder`, or else at `t`.
@@ -61,8 +80,8 @@ local function prepare_block(block, h, t, order, id)
     if due > 0 and due <= SEED_LIMIT then
       for k = total - due + 1, total do
         local event = event_at(h, k)
-        local time, order = unpack_at('<i8i8', event)
-        insert(block, time, order, sub(event, 1, 24), value_of(h, event))
+        local time, tie = unpack_at('<i8i8', event)
+        insert(block, time, tie, sub(event, 1, 24), value_of(h, event))
       end
       block.joined = due
     end
@@ -109,7 +128,7 @@ local function select_events(histories, q, t, reorder, bounds, order)
   return h, min(i, j), j, to, from
 end
 
-local function distinct(h, i, j, to)
+local function count_distinct(h, i, j, to)
   if i >= h.size then return slice(h, i, j) end
   if h.spec.span then return count_runs(h, to) end
   local total = count_all(h)
@@ -124,7 +143,7 @@ local function read_window(histories, q, t, reorder, bounds)
   if i == j then return 0 end
   if need == 'first' then return value_of(h, event_at(h, i + 1)) end
   if need == 'last' then return value_of(h, event_at(h, j)) end
-  if need == 'distinct' then return distinct(h, i, j, to) end
+  if need == 'distinct' then return count_distinct(h, i, j, to) end
   local size = h.size
   if i >= size then return {'', slice(h, i, j)} end
   local piece = q.edge and j >= size and after_edge(h, from, q.edge) or tree_piece(h, i, min(j, size))
@@ -141,15 +160,23 @@ local function read_sliding(h, t, reorder)
   if not pieces then return reading end
   for _, w in ipairs(pieces) do
     local to = w.delay and t - w.delay or now
-    local add, subtract = nil, ''
+    local add, subtract
     if to >= last then
-      add = after_edge(h, to - w.length, w.edge)
+      add, subtract = after_edge(h, to - w.length, w.edge), ''
     elseif now >= last and not w.extremes then
       add, subtract = after_edge(h, to - w.length, w.edge), after_edge(h, to, w.right_edge)
     else
-      add = tree_piece(h, tree_rank(h, to - w.length, INF), tree_rank(h, to, INF))
+      add, subtract = tree_piece(h, tree_rank(h, to - w.length, INF), tree_rank(h, to, INF)), ''
     end
     reading[#reading + 1], reading[#reading + 2] = add, subtract
   end
   return reading
 end
+
+return {
+  prepare_block = prepare_block,
+  join_block = join_block,
+  select_events = select_events,
+  read_window = read_window,
+  read_sliding = read_sliding,
+}

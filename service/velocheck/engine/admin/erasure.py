@@ -1,0 +1,101 @@
+"""Forgetting what is kept under one value of one field."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from velocheck.answers import Erasure
+from velocheck.engine.outages import needs_redis
+from velocheck.engine.parsing import READERS, read_field
+from velocheck.engine.records.codec import read_final, write_claim, write_outcome
+from velocheck.engine.records.facts import FinalRecord
+from velocheck.engine.records.identity import blanked
+from velocheck.engine.rulesets.active import ActiveRules
+from velocheck.engine.rulesets.bound import BoundRules
+from velocheck.errors import bad_field
+from velocheck_state import DECISIONS_OF_CARD, State
+
+_STEP = 100
+
+
+class Eraser:
+    def __init__(self, state: State, rules: ActiveRules, final: FinalRecord) -> None:
+        self._state, self._rules, self._final = state, rules, final
+
+    @needs_redis
+    async def erase(self, field: str, raw: Any) -> Erasure:
+        rules, store = self._rules.active, self._state.store
+        value = _read_value(rules, field, raw)
+        entity = self._state.keys.entity_of(field, value)
+        # The entity goes first, so that an event which is being caught up with finds it erased. The card's index goes
+        # last, so that an erasure which fails part way can be repeated.
+        erased, decisions = await store.erase(entity, spared=DECISIONS_OF_CARD), 0
+        if field == "card_id":
+            decisions = await self._blank_decisions(value)
+            await store.erase(entity)
+        return Erasure(len(erased), decisions, _unreachable(rules, field))
+
+    async def _blank_decisions(self, card_id: str) -> int:
+        count, before = 0, None
+        while entries := await self._state.inspector.decisions_of(card_id, before, _STEP):
+            count += await self._blank_all([entry.key for entry in entries], card_id)
+            before = entries[-1].order
+        async for keys in self._state.reviews.long_lived():
+            count += await self._blank_all(keys, card_id)
+        return count
+
+    async def _blank_all(self, keys: Sequence[bytes], card_id: str) -> int:
+        return sum(await asyncio.gather(*[self._blank(key, card_id) for key in set(keys)]))
+
+    async def _blank(self, key: bytes, card_id: str) -> bool:
+        """The id may have been forgotten since it was indexed, and now be another card's."""
+        while record := await self._final(key):
+            claim, outcome = read_final(record)
+            made_by, rules = await self._rules.catalog.of(claim.ruleset), self._rules.active
+            if made_by.named(claim.row)["card_id"] != card_id:
+                break
+            claim, outcome = blanked(made_by, claim, outcome)
+            if await self._state.records.replace(record, record.successor(write_claim(claim), write_outcome(outcome))):
+                await self._state.reviews.close(key, rules.mode.clock(), rules.timing.remember_ms)
+                return True
+        return False
+
+
+def _read_value(rules: BoundRules, field: str, raw: Any) -> Any:
+    ruleset = rules.ruleset
+    schemas = (*ruleset.events.values(), ruleset.transaction)
+    types = {name: kind for schema in schemas for name, kind in zip(schema.names, schema.types, strict=True)}
+    if field not in types:
+        raise bad_field("field", f"expected one of {', '.join(types)}")
+    value = read_field({"value": raw}, "value", READERS[types[field]])
+    if value is None:
+        raise bad_field("value", "is required")
+    return value.upper() if field == "currency" else value
+
+
+def _unreachable(rules: BoundRules, field: str) -> list[str]:
+    mentions = re.compile(rf"\b{re.escape(field)}\b").search
+    notes = []
+    for name, feature in rules.features.items():
+        source = feature.source
+        if source.by == (field,):
+            continue
+        if any(map(mentions, source.by)):
+            notes.append(f"feature {name}: its key is a digest of {', '.join(source.by)}")
+        elif any(map(mentions, feature.lookup)):
+            notes.append(f"feature {name}: it is kept under {', '.join(source.by)}, so erase that field too")
+        elif source.of and mentions(source.of):
+            notes.append(f"feature {name}: it holds {field} as a value, under other keys")
+    notes += [f"list {name}: delete any entry yourself" for name in sorted(rules.ruleset.managed_lists)]
+    notes += [
+        f"remembered {name} events that have this {field}: they go after keep_decisions"
+        for name, schema in rules.ruleset.events.items()
+        if field in schema.names
+    ]
+    if field != "card_id":
+        notes.append(f"remembered decisions that have this {field}: they go after keep_decisions, or their review")
+    else:
+        notes.append("each payment's id, time and decision, by which a retry is known: they go after keep_decisions")
+    notes.append("a digest of the value, which keeps late feedback and backfills from bringing it back")
+    return [*notes, "exports, backups, and Redis's append-only file until its next rewrite"]

@@ -1,0 +1,50 @@
+"""What lies behind a feature: the events in a window, and a sketch's heavy hitters."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from velocheck.answers import HeavyHitter, Timeline, TimelineEvent
+from velocheck.engine.parsing import READERS, TIMESTAMP, read_field
+from velocheck.engine.records.codec import read_claim
+from velocheck.engine.rulesets.bound import NO_FACTS, BoundRules
+from velocheck.engine.rulesets.catalog import Catalog, show
+from velocheck.errors import Problem, bad_field
+from velocheck_rules import format_time
+from velocheck_state import Feature, Inspector, Record
+
+
+def _feature(rules: BoundRules, name: str) -> Feature:
+    if name not in rules.features:
+        raise Problem(404, "the active rule set has no aggregate of this name")
+    return rules.features[name]
+
+
+async def timeline(
+    inspector: Inspector, rules: BoundRules, record: Record, catalog: Catalog, name: str, limit: int
+) -> Timeline:
+    feature = _feature(rules, name)
+    if feature.history.is_sketch or feature.block:
+        raise bad_field("feature", "a sketch or a block of N keeps no timeline of past windows")
+    claim = read_claim(record.claim)
+    plan = inspector.plan_for(feature, rules.timing)
+    row = (await catalog.of(claim.ruleset)).row_for(claim.row, rules.ruleset.transaction)
+    inputs = rules.extractor(None, plan)(row, NO_FACTS, claim.pins)
+    window = await inspector.window(feature, plan, inputs, record, claim.timestamp, limit)
+    kind = feature.source.of_type or "number"
+    events = [TimelineEvent(format_time(t), show(value, kind), current) for t, value, current in window.events]
+    return Timeline(name, format_time(window.start_ms), format_time(window.end_ms), window.total, events)
+
+
+async def top(
+    inspector: Inspector, rules: BoundRules, name: str, key: Mapping[str, Any], limit: int
+) -> list[HeavyHitter]:
+    feature, schema = _feature(rules, name), rules.ruleset.transaction
+    if feature.agg != "approx_frequency":
+        raise bad_field("feature", f"is a {feature.agg}; only approx_frequency has heavy hitters")
+    row = [read_field(key, field, READERS[kind]) for field, kind in zip(schema.names, schema.types, strict=True)]
+    row[TIMESTAMP] = 0
+    plan = inspector.plan_for(feature, rules.timing)
+    hitters = await inspector.heavy_hitters(feature, plan, rules.extractor(None, plan)(tuple(row), NO_FACTS, None))
+    if hitters is None:
+        raise Problem(422, f"this feature is kept for each {', '.join(feature.lookup)}: say which, by its fields")
+    return [HeavyHitter(show(value, feature.source.of_type or ""), count) for value, count in hitters[:limit]]

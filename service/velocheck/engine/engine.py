@@ -1,0 +1,284 @@
+"""The engine that every transport, rule test and backtest calls."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from time import perf_counter
+from typing import Any
+
+from velocheck.answers import Answer, EventReceipt, FeedbackReceipt, HeavyHitter, Timeline
+from velocheck.engine.admin import timelines
+from velocheck.engine.admin.backfill import Backfill
+from velocheck.engine.admin.decisions import Decisions
+from velocheck.engine.admin.erasure import Eraser
+from velocheck.engine.admin.lists import ManagedLists
+from velocheck.engine.heartbeat import HEARTBEAT_S, Workers
+from velocheck.engine.observer import Observer
+from velocheck.engine.outages import FAULTS, Outages, needs_redis, unavailable
+from velocheck.engine.records.event import parse_claim
+from velocheck.engine.records.feedback import MayBeQueued, Report, Reporter
+from velocheck.engine.records.recovery import Recovery
+from velocheck.engine.rulesets.active import ActiveRules
+from velocheck.engine.rulesets.bound import Mode
+from velocheck.engine.rulesets.catalog import Catalog
+from velocheck.engine.scoring.catch_up import RETRY_S, CatchUp
+from velocheck.engine.scoring.job import Job
+from velocheck.engine.scoring.ordering import Feedback, Record, Run, Score, Step
+from velocheck.engine.scoring.pacing import Pace
+from velocheck.engine.scoring.pipeline import Pipeline
+from velocheck.errors import Problem, overloaded
+from velocheck.times import Clock, now_ms
+from velocheck_rules import RuleSet, format_time
+from velocheck_state import Keys, State
+from velocheck_state import Record as StoredRecord
+from velocheck_state.link import Unavailable, connect
+
+Body = Mapping[str, Any]
+MAX_OPEN_REPORTS = 512
+_REPLAY_SLACK_MS = 30 * 86_400_000
+_DRAIN_PATIENCE_S = 5.0
+
+log = logging.getLogger("velocheck.engine.programs")
+
+
+class Engine:
+    """Made by `open_engine`. Bodies are parsed JSON; whatever is refused raises `Problem`."""
+
+    def __init__(self, ruleset: RuleSet, state: State, mode: Mode, observer: Observer) -> None:
+        self._state, self._mode, self._observer = state, mode, observer
+        self.link, self.prefix = state.link, state.keys.prefix
+        self._outages = Outages(observer)
+        self._rules = rules = ActiveRules(ruleset, state, mode, self._outages)
+        self._pipeline = pipeline = Pipeline(state, rules, self._outages, observer)
+        self._pace = Pace()
+        self._reporter = Reporter(state, rules, pipeline.facts, pipeline.unremembered)
+        self._recovery = Recovery(state, rules, pipeline.finish, observer)
+        self._workers = Workers(state.registry, mode.clock, self._outages)
+        self._open_reports = 0
+        self._awaits_first_event = mode.replay
+        self.sheds = pipeline.admission.sheds
+        self.decisions = Decisions(state, rules.catalog, pipeline.final, mode.clock)
+        self.lists = ManagedLists(state.lists, rules)
+        self.erase = Eraser(state, rules, pipeline.final).erase
+
+    @property
+    def ruleset(self) -> RuleSet:
+        return self._rules.active.ruleset
+
+    @property
+    def degraded(self) -> bool:
+        """Whether the latest answer had to do without Redis."""
+        return self._pipeline.degraded
+
+    @property
+    def queued(self) -> int:
+        """How many events wait for Redis to come back."""
+        return len(self._pipeline.queue)
+
+    async def activate(self, ruleset: RuleSet) -> None:
+        """Events that are under way finish with the rule set they began with."""
+        await self._rules.activate(ruleset)
+
+    def score(self, body: Body) -> asyncio.Future[Answer]:
+        return self._submit(None, body)
+
+    async def record(self, event_type: str, body: Body) -> EventReceipt:
+        receipt: EventReceipt = await self._submit(event_type, body)
+        return receipt
+
+    @needs_redis
+    async def feedback(self, body: Body) -> FeedbackReceipt:
+        if self._open_reports >= MAX_OPEN_REPORTS:
+            self._observer.shed()
+            raise overloaded()
+        self._open_reports += 1
+        try:
+            return await self._report(Report(body), None if self._mode.replay else self._may_be_queued)
+        finally:
+            self._open_reports -= 1
+
+    async def score_many(self, bodies: Sequence[Body]) -> list[Answer | Problem]:
+        results: list[Any] = await self.run([Score(body) for body in bodies])
+        return results
+
+    async def run(
+        self, steps: Sequence[Step], patient: bool = False
+    ) -> list[Answer | EventReceipt | FeedbackReceipt | Problem]:
+        """The results of the steps taken one by one. A `patient` run waits out an outage, and never degrades."""
+        if self._awaits_first_event:
+            self._begin_replay(steps)
+        results = await self._pass(steps, strict=patient or self._mode.replay)
+        while failed := [at for at, result in enumerate(results) if isinstance(result, Unavailable)]:
+            if self._mode.replay:
+                raise results[failed[0]]
+            if patient:
+                await asyncio.sleep(RETRY_S)
+                again = await self._pass([steps[at] for at in failed])
+            else:
+                again = [unavailable(results[at]) for at in failed]
+            for at, result in zip(failed, again, strict=True):
+                results[at] = result
+        return results
+
+    async def drain(self, patience_s: float = _DRAIN_PATIENCE_S) -> None:
+        """Waits until every event is counted and stored, or until none has been for `patience_s`."""
+        least, since = None, perf_counter()
+        while (left := self._pipeline.unfinished) and perf_counter() - since < patience_s:
+            if least is None or left < least:
+                least, since = left, perf_counter()
+            await asyncio.sleep(0.005)
+
+    def backfill(self, event_type: str | None = None) -> Backfill:
+        return Backfill(self._state, self._rules, self._pipeline.facts, self._pipeline.unremembered, event_type)
+
+    @needs_redis
+    async def declare_whole(self, from_ms: int) -> None:
+        """Says that every transaction from this time on has been scored, which shortens warm-up."""
+        await self._rules.declare_whole(self._rules.active.transactions.histories, from_ms)
+
+    def warming(self) -> dict[str, str]:
+        """The aggregates that lack a full window of history, and when each will have one."""
+        return {name: format_time(full_at) for name, full_at in self._rules.active.warming(self._mode.clock()).items()}
+
+    @needs_redis
+    async def stored_ruleset(self, ruleset_id: str) -> dict[str, Any]:
+        description = await self._rules.catalog.find(ruleset_id) if ruleset_id.isalnum() else None
+        if description is None:
+            raise Problem(404, "no rule set with this id has been used here")
+        return dict(description.public)
+
+    @needs_redis
+    async def top(self, feature: str, key: Body, limit: int = 20) -> list[HeavyHitter]:
+        return await timelines.top(self._state.inspector, self._rules.active, feature, key, limit)
+
+    @needs_redis
+    async def timeline(self, transaction_id: str, feature: str, limit: int = 100) -> Timeline:
+        record, rules = await self.decisions.record(transaction_id), self._rules
+        return await timelines.timeline(self._state.inspector, rules.active, record, rules.catalog, feature, limit)
+
+    def _submit(self, event_type: str | None, body: Body) -> asyncio.Future[Any]:
+        pipeline, replay = self._pipeline, self._mode.replay
+        if self._awaits_first_event:
+            self._begin_replay([Score(body) if event_type is None else Record(event_type, body)])
+        is_answering = replay or pipeline.admission.admit()
+        try:
+            job = pipeline.start(self._rules.active.stream(event_type), body)
+        except Problem as problem:
+            if replay or not is_answering:
+                raise
+            return pipeline.refuse(event_type, body, problem)
+        return pipeline.submit(job, replay, None if is_answering else Unavailable())
+
+    async def _pass(self, steps: Sequence[Step | Job], strict: bool = True) -> list[Any]:
+        run = Run(self._rules.active, self._state.store, self._pipeline, self._pace, self._report, strict)
+        return await run.over(steps)
+
+    async def _report(self, report: Report, may_be_queued: MayBeQueued | None = None) -> FeedbackReceipt:
+        try:
+            return await self._reporter.apply(report, may_be_queued)
+        except FAULTS as error:
+            raise self._outages.note(error) from None
+
+    async def _may_be_queued(self, record_key: bytes) -> bool:
+        return self._pipeline.queue.get(record_key) is not None or await self._workers.others_may_hold_events()
+
+    def _begin_replay(self, steps: Sequence[Step]) -> None:
+        """In a replay, the histories begin at the first event's time."""
+        rules = self._rules.active
+        for step in steps:
+            with suppress(Problem):
+                if not isinstance(step, Feedback):
+                    stream = rules.stream(step.event_type if isinstance(step, Record) else None)
+                    rules.begin(parse_claim(stream, step.body).timestamp)
+                    self._awaits_first_event = False
+                    return
+
+    async def _trim_reviews(self) -> None:
+        if dropped := await self._state.reviews.trim(self._mode.clock(), self._rules.active.timing.remember_ms):
+            log.warning("The review queue is full: its oldest %d went unreviewed", dropped)
+
+    async def _every_second(self, chore: Callable[[], Awaitable[object]]) -> None:
+        """Each chore has its own task, so that on a cluster one primary's outage stops only those that need it."""
+        while True:
+            await asyncio.sleep(HEARTBEAT_S)
+            try:
+                await chore()
+            except FAULTS as error:
+                self._outages.note(error)
+            except Exception:
+                log.exception("A background task failed")
+
+    @asynccontextmanager
+    async def _running(self, required: bool) -> AsyncIterator[None]:
+        chores: list[Callable[[], Awaitable[object]]] = []
+        if not self._mode.replay:
+            chores = [self._rules.refresh, self._beat, self._recovery.sweep, self._trim_reviews]
+        try:
+            await self._state.registry.check_format()
+            await self._rules.announce(self._rules.active)
+            if chores:
+                await self._beat()
+        except FAULTS as error:
+            outage = self._outages.note(error)
+            if required:
+                raise outage from None
+        catch_up = CatchUp(self._state, self._rules, self._pipeline, self._pass).forever()
+        tasks = [asyncio.create_task(work) for work in (catch_up, *map(self._every_second, chores))]
+        try:
+            yield
+        finally:
+            await self.drain()
+            for task in tasks:
+                task.cancel()
+            self._pipeline.abandon()
+            if chores:
+                with suppress(*FAULTS, TimeoutError):
+                    await asyncio.wait_for(self._workers.leave(), HEARTBEAT_S)
+
+    async def _beat(self) -> None:
+        await self._workers.beat(self.queued)
+
+
+@asynccontextmanager
+async def open_engine(
+    ruleset: RuleSet,
+    url: str,
+    namespace: str = "default",
+    replay: bool = False,
+    observer: Observer | None = None,
+    required: bool = True,
+    remember: bool = True,
+    clock: Clock = now_ms,
+) -> AsyncIterator[Engine]:
+    """Raises the link's `Unavailable` (unless Redis is not `required` to start) or `Unsuitable`. Leaving drains.
+
+    A `replay` never degrades or sheds, takes any timestamp, and keeps no log, sample, review queue or card index.
+    One on a single node that has no repeated id and no feedback need not `remember` its transactions.
+    """
+    keys = Keys(namespace)
+    link = await connect(url, stall_s=None if replay else 2.0, required=required)
+    try:
+        state = State(link, keys, replay * _REPLAY_SLACK_MS)
+        engine = Engine(ruleset, state, Mode(clock, replay, remember), observer or Observer())
+        async with engine._running(required):
+            yield engine
+    finally:
+        await link.close()
+
+
+@asynccontextmanager
+async def open_decisions(url: str, namespace: str = "default", clock: Clock = now_ms) -> AsyncIterator[Decisions]:
+    """Reads the decisions of a namespace, with no rule set, and writes nothing."""
+    keys = Keys(namespace)
+    link = await connect(url)
+    try:
+        state = State(link, keys)
+        await state.registry.check_format()
+
+        async def final(key: bytes) -> StoredRecord | None:
+            return (await state.records.get_final([key]))[0]
+
+        yield Decisions(state, Catalog(state.registry), final, clock)
+    finally:
+        await link.close()

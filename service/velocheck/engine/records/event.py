@@ -1,0 +1,62 @@
+"""One parsed event: what to ask of Redis for it, and what its rules make of the reply."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from velocheck.engine.parsing import ID, TIMESTAMP
+from velocheck.engine.records.codec import Claim, Outcome, write_claim
+from velocheck.engine.rulesets.bound import NO_FACTS, Stream
+from velocheck_rules import Verdict
+from velocheck_state import Record, id_digest
+
+Additions = Sequence[tuple[int, str]]
+"""For each entry that is to be added to a managed list, the index of the rule that adds it, and the entry."""
+_NONE_WARMING: frozenset[str] = frozenset()
+
+
+def parse_claim(stream: Stream, body: Mapping[str, Any]) -> Claim:
+    row, timed = stream.parse(body)
+    ruleset = stream.rules.ruleset
+    return Claim(ruleset.id, row, timed, None if stream.event_type else ruleset.pins(row), stream.event_type)
+
+
+class Event:
+    __slots__ = ("claim", "request", "stream")
+
+    def __init__(self, stream: Stream, claim: Claim, received_us: int | None = None) -> None:
+        self.stream, self.claim = stream, claim
+        digest = id_digest(claim.event_type, claim.row[ID])
+        inputs = stream.extract(claim.row, NO_FACTS, claim.pins)
+        received_us = claim.received_ms * 1000 if claim.received_ms else received_us
+        self.request = stream.plan.request(digest, inputs, received_us, stream.record_key(digest), write_claim(claim))
+
+    def decide(self, record: Record) -> tuple[Outcome, Additions]:
+        """Runs the rules on what Redis read."""
+        stream, row = self.stream, self.claim.row
+        if stream.event_type is not None:
+            return Outcome(), ()
+        rules, read = stream.rules, stream.plan.read(record.readings, self.request, row[TIMESTAMP])
+        warming = _NONE_WARMING
+        if rules.has_warm_up:  # In a replay, a history's age is counted in event time.
+            warming = frozenset(rules.warming(row[TIMESTAMP] if rules.mode.replay else record.arrived_ms))
+        verdict = rules.ruleset.evaluate(row, read.features, read.listed, warming)  # type: ignore[arg-type]
+        return self._outcome(verdict, read.late), verdict.additions
+
+    def decide_without_redis(self) -> Outcome:
+        if self.stream.event_type is not None:
+            return Outcome()
+        return self._outcome(self.stream.rules.ruleset.evaluate_degraded(tuple(self.claim.row)), late=False)
+
+    def is_moved_by(self, outcome: Outcome) -> bool:
+        """Whether the answer itself takes the transaction into a history, or out of one."""
+        stream, claim = self.stream, self.claim
+        if not stream.rules.reads_decision or claim.event_type is not None:
+            return False
+        before = stream.extract(claim.row, NO_FACTS, claim.pins)
+        return bool(before != stream.extract(claim.row, outcome.facts, claim.pins))
+
+    def _outcome(self, verdict: Verdict, late: bool) -> Outcome:
+        overflowed = self.request.overflowed
+        warnings = ["late"] * late + ["overflow"] * overflowed if late or overflowed else ()
+        fired, shadow = verdict.fired or (), verdict.shadow or ()
+        return Outcome(verdict.decision, verdict.score, fired, shadow, warnings, features=verdict.features)

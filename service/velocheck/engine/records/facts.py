@@ -1,0 +1,86 @@
+"""Keeps the histories that read later facts in step with a remembered transaction's facts.
+
+Each change first makes its effects, which are idempotent, and then replaces the record if nobody else has. Whoever
+loses that race makes the effects again from the winner's record. A crash in between leaves the record as it was, so
+a retry does it all again.
+"""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from velocheck.engine.parsing import READERS, read_field
+from velocheck.engine.records.codec import Claim, read_final, write_outcome
+from velocheck.engine.records.identity import is_same_payment
+from velocheck.engine.rulesets.active import ActiveRules
+from velocheck.engine.rulesets.bound import BoundRules
+from velocheck.engine.rulesets.catalog import Description
+from velocheck_rules import Facts, Row, Schema
+from velocheck_state import History, Record, State
+
+FinalRecord = Callable[[bytes], Awaitable[Record | None]]
+"""Gives the record with this key, which it finishes first if that is pending."""
+
+
+class LaterFacts:
+    def __init__(self, state: State, rules: ActiveRules, final: FinalRecord) -> None:
+        self._state, self._rules, self._final = state, rules, final
+
+    async def remembered(self, key: bytes, sent: Mapping[str, Any] | None) -> Record | None:
+        """The id's final record, unless it is erased, or the transaction as `sent` is another payment with that id."""
+        if record := await self._final(key):
+            claim, _ = read_final(record)
+            fields = (await self._rules.catalog.of(claim.ruleset)).named(claim.row)
+            if not claim.erased and (sent is None or is_same_payment(self._rules.active, fields, sent)):
+                return record
+        return None
+
+    async def amend(self, key: bytes, report: Mapping[str, Any], sent: Mapping[str, Any] | None = None) -> Facts | None:
+        """Applies reported facts to a transaction, and gives all its facts. None if it is not `remembered`.
+
+        Fields declared since then are not in its record. Without the transaction as `sent`, what reads them is left be.
+        """
+        while record := await self.remembered(key, sent):
+            claim, outcome = read_final(record)
+            outcome.take(report)
+            made_by, placed, facts = await self._rules.catalog.of(claim.ruleset), set[History](), outcome.facts
+            await self._rules.meet(claim.ruleset, record.arrived_ms)
+            for rules in self._rules.recent:  # A rule change may yet be rolled back, or not have reached everyone.
+                row, unknown = _row_now(made_by, claim, rules.ruleset.transaction, sent)
+                histories = {h for h in rules.facts_read.keys() - placed if unknown.isdisjoint(rules.fields_read[h])}
+                await self.place(rules, row, claim.pins, facts, claim.received_us(record), histories)
+                placed |= histories
+            if await self._state.records.replace(record, record.successor(record.claim, write_outcome(outcome))):
+                return facts
+        return None
+
+    async def place(
+        self,
+        rules: BoundRules,
+        row: Sequence[Any],
+        pins: dict[str, Any] | None,
+        facts: Facts | None,
+        received_us: int,
+        histories: Collection[History],
+    ) -> None:
+        """Puts a transaction in, or out of, each of these histories. With no `facts` it is taken out of them all."""
+        if not histories:
+            return
+        await self._rules.prepare(rules)
+        plan, request = rules.later_facts.plan, rules.later_facts.request(row, pins, facts or Facts(), received_us)
+        for history, at in plan.value_at.items():
+            if history not in histories:
+                request.leave(at)
+            elif facts is None or not request[at]:
+                request.take_out(at)
+        await self._state.store.place(plan, [request])
+
+
+def _row_now(
+    made_by: Description, claim: Claim, schema: Schema, sent: Mapping[str, Any] | None
+) -> tuple[Row, set[str]]:
+    """A remembered transaction under today's schema, and the fields of it that cannot be known."""
+    row, lacking = made_by.row_for(claim.row, schema), made_by.lacks(schema)
+    if sent is None or not lacking:
+        return row, lacking
+    fields = zip(schema.names, schema.types, row, strict=True)
+    return tuple(read_field(sent, name, READERS[kind]) if name in lacking else old for name, kind, old in fields), set()

@@ -1,0 +1,1 @@
+"""An event's path from its body to its answer. Start at pipeline.py."""

@@ -1,0 +1,108 @@
+"""Counts the catch-up queue's events, once each, when Redis is back."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from velocheck.engine.outages import FAULTS
+from velocheck.engine.records.codec import Claim
+from velocheck.engine.records.sightings import sightings
+from velocheck.engine.rulesets.active import ActiveRules
+from velocheck.engine.scoring.degraded import Queued
+from velocheck.engine.scoring.job import Job
+from velocheck.engine.scoring.pipeline import Pipeline
+from velocheck.errors import Problem
+from velocheck_state import SENDER_SKEW_MS, PartlyUnavailable, State
+from velocheck_state.link import Unavailable
+
+RETRY_S = 0.25
+_STEP = 64
+_MARGIN_MS = 10_000
+"""Allows for a call that is slow to reach Redis, and for clocks that differ."""
+
+log = logging.getLogger("velocheck.engine.dispatch")
+
+
+class CatchUp:
+    """`run` takes jobs through the pipeline in order, and gives each one's answer or error."""
+
+    def __init__(
+        self, state: State, rules: ActiveRules, pipeline: Pipeline, run: Callable[[Sequence[Job]], Awaitable[list[Any]]]
+    ) -> None:
+        self._state, self._rules, self._pipeline, self._run = state, rules, pipeline, run
+        self._queue, self._clock = pipeline.queue, rules.active.mode.clock
+
+    async def forever(self) -> None:
+        while await self._pipeline.queued.wait():
+            caught_up = 0
+            while self._queue:
+                done = await self._step(self._queue.oldest(_STEP))
+                caught_up += done
+                self._queue.report()
+                if not done:
+                    await asyncio.sleep(RETRY_S)
+            self._pipeline.queued.clear()
+            log.info("Caught up with %d events", caught_up, extra={"caught_up": caught_up})
+
+    async def _step(self, events: Sequence[Queued]) -> int:
+        """Gives how many left the queue."""
+        for rules in {queued.stream.rules for queued in events if not queued.stream.rules.is_published}:
+            with suppress(*FAULTS):  # They were replaced during the outage, so no heartbeat will describe them.
+                await self._rules.publish(rules)
+        prepared = await asyncio.gather(*map(self._prepare, events), return_exceptions=True)
+        counted = iter(await self._run([job for job in prepared if isinstance(job, Job)]))
+        results = [next(counted) if isinstance(job, Job) else job for job in prepared]
+        return sum(self._settle(queued, result) for queued, result in zip(events, results, strict=True))
+
+    async def _prepare(self, queued: Queued) -> Job | None:
+        """The job that counts an event, or None if it has been counted."""
+        claim = queued.as_claim()
+        job = self._pipeline.restart(queued.stream, claim, queued.given)
+        if not (self._may_be_forgotten(queued) and (queued.counted or await self._is_in_histories(queued, claim))):
+            return job
+        if record := await self._state.records.get(job.event.request.record_key):
+            try:
+                await self._pipeline.submit(job, strict=True, instead=record)
+            except Problem as problem:
+                if problem.status != 409:  # With 409, the id has since been forgotten and used again.
+                    raise
+        return None
+
+    def _may_be_forgotten(self, queued: Queued) -> bool:
+        """Whether a retry, or a call whose reply was lost, could have left a record that has expired since."""
+        return self._clock() - queued.received_ms + _MARGIN_MS > queued.stream.rules.timing.record_ttl_ms
+
+    async def _is_in_histories(self, queued: Queued, claim: Claim) -> bool:
+        """Each attempt of an event that has no timestamp of its own was given another."""
+        return any(
+            found.timestamp == claim.timestamp if claim.timed else found.timestamp > claim.timestamp - SENDER_SKEW_MS
+            for found in await sightings(self._state, queued.stream, claim)
+            if found.arrived_us
+        )
+
+    def _settle(self, queued: Queued, result: object) -> bool:
+        if isinstance(result, FAULTS):
+            result = self._state.store.as_outage(result)
+        if not isinstance(result, BaseException):
+            self._queue.remove(queued)
+        elif isinstance(result, PartlyUnavailable) or (isinstance(result, Problem) and self._waits(queued, result)):
+            self._queue.defer(queued)
+            return False
+        elif isinstance(result, Unavailable):
+            return False
+        else:
+            if not isinstance(result, Problem):
+                log.error("An event could not be counted", exc_info=result)
+            self._queue.drop(queued)
+        return True
+
+    def _waits(self, queued: Queued, problem: Problem) -> bool:
+        """After an outage longer than `keep_decisions`, an id may rightly be two events'. They take turns with it."""
+        now_ms, remember_ms = self._clock(), queued.stream.rules.timing.record_ttl_ms
+        queued.refused_ms = queued.refused_ms or now_ms
+        if problem.status != 409:
+            return now_ms - queued.refused_ms < _MARGIN_MS
+        was_long = queued.refused_ms - queued.received_ms > remember_ms
+        return was_long and now_ms - queued.refused_ms < remember_ms + _MARGIN_MS

@@ -1,0 +1,104 @@
+"""The catch-up queue: events that were answered without Redis, held until it can count them."""
+
+import logging
+from collections import OrderedDict
+from itertools import islice
+
+import msgspec
+
+from velocheck.engine.observer import Observer
+from velocheck.engine.records.codec import Claim, read_claim
+from velocheck.engine.records.event import Event
+from velocheck.engine.records.identity import check_retry
+from velocheck.engine.rulesets.bound import Stream
+from velocheck.errors import Problem
+
+MAX_EVENTS = 100_000
+MAX_BYTES = 64 << 20
+_OVERHEAD_BYTES = 400
+"""What an entry takes beside its claim."""
+
+log = logging.getLogger("velocheck.engine.backlog")
+
+
+class Queued(msgspec.Struct, gc=False):
+    """`given` is the decision of the degraded answer. A `counted` event lacks only its final record.
+
+    `refused_ms` is when its id was first found to be another event's.
+    """
+
+    name: bytes
+    stream: Stream
+    claim: bytes
+    received_ms: int
+    given: str | None
+    counted: bool
+    refused_ms: int = 0
+
+    def as_claim(self) -> Claim:
+        return msgspec.structs.replace(read_claim(self.claim), received_ms=self.received_ms)
+
+
+class CatchUpQueue:
+    """In order of arrival, each event once. When it is full the oldest go, since windows need the newest most."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._events: OrderedDict[bytes, Queued] = OrderedDict()
+        self._bytes = self._unreported = 0
+
+    def __len__(self) -> int:
+        return len(self._events)
+
+    def get(self, record_key: bytes) -> Queued | None:
+        return self._events.get(record_key)
+
+    def add(self, event: Event, received_ms: int, given: str | None, counted: bool) -> None:
+        name, claim = event.request.record_key, event.request.claim
+        if name in self._events and not is_retry(event, self._events[name]):
+            name += str(hash(event.claim.row_at(0))).encode()  # In a long outage, two events may share an id.
+        if name not in self._events:
+            self._events[name] = Queued(name, event.stream, claim, received_ms, given, counted)
+            self._bytes += len(claim) + _OVERHEAD_BYTES
+        while len(self._events) > MAX_EVENTS or self._bytes > MAX_BYTES:
+            self.drop(next(iter(self._events.values())))
+
+    def oldest(self, count: int) -> list[Queued]:
+        return list(islice(self._events.values(), count))
+
+    def defer(self, queued: Queued) -> None:
+        if queued.name in self._events:
+            self._events.move_to_end(queued.name)
+
+    def remove(self, queued: Queued) -> bool:
+        if self._events.get(queued.name) is not queued:
+            return False
+        del self._events[queued.name]
+        self._bytes -= len(queued.claim) + _OVERHEAD_BYTES
+        return True
+
+    def drop(self, queued: Queued) -> None:
+        """An event that was counted is not lost with the queue, since any worker can finish its record."""
+        if self.remove(queued) and not queued.counted:
+            self._unreported += 1
+            self._observer.dropped(1)
+
+    def abandon(self) -> None:
+        for queued in self.oldest(len(self)):
+            self.drop(queued)
+        self.report()
+
+    def report(self) -> None:
+        if self._unreported:
+            log.error(
+                "Dropped %d events that Redis never counted", self._unreported, extra={"dropped": self._unreported}
+            )
+            self._unreported = 0
+
+
+def is_retry(event: Event, queued: Queued) -> bool:
+    try:
+        check_retry(queued.as_claim(), queued.stream.rules.description, event.claim, event.stream.rules.description)
+    except Problem:
+        return False
+    return True

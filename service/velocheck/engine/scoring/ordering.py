@@ -1,0 +1,220 @@
+"""Runs steps with the results of running them one by one, while keeping many in flight.
+
+A store that keeps order counts events in the order sent. So a step waits only for an earlier one whose writes come
+*after* its first round trip: feedback, or an answer that changes a list or a history of `decision`. With any other
+store, a step waits for every earlier one that has a key in common with it.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from velocheck.answers import FeedbackReceipt
+from velocheck.engine.outages import FAULTS
+from velocheck.engine.records.event import Event
+from velocheck.engine.records.feedback import Report
+from velocheck.engine.rulesets.bound import NO_FACTS, BoundRules
+from velocheck.engine.scoring.job import Job
+from velocheck.engine.scoring.pacing import MOST_IN_FLIGHT, Pace
+from velocheck.engine.scoring.pipeline import Pipeline
+from velocheck.errors import Problem
+from velocheck_state import Store, id_digest
+from velocheck_state.link import Unavailable
+
+_STEPS_IN_A_TURN = 8
+"""A run that has nothing to wait for lets other requests in after this many steps."""
+
+
+class Score(NamedTuple):
+    body: Mapping[str, Any]
+
+
+class Record(NamedTuple):
+    event_type: str
+    body: Mapping[str, Any]
+
+
+class Feedback(NamedTuple):
+    body: Mapping[str, Any]
+
+
+Step = Score | Record | Feedback
+
+
+class _Touch(NamedTuple):
+    """What an event reads or writes at once, and what it may write later: records, entities, lists and entries."""
+
+    now: list[Hashable]
+    later: list[Hashable]
+
+
+def _touch_of(event: Event, writes_all_later: bool) -> _Touch:
+    rules, plan, request = event.stream.rules, event.stream.plan, event.request
+    now: list[Hashable] = [request.record_key, *(request[at] for at in plan.entities_at if request[at])]
+    later = list(now) if writes_all_later else []
+    if event.claim.event_type is None:
+        decided = [request[plan.entity_at(h)] for h, facts in rules.facts_read.items() if "decision" in facts]
+        later += [*filter(None, decided), *rules.lists_with_unknown_entries]
+        later += rules.possible_additions(tuple(event.claim.row))
+        for at in plan.lists_at:
+            now += [request[at], (request[at], request.entry_in(at))]
+    return _Touch(now, later)
+
+
+def _entities_of(report: Report, rules: BoundRules) -> list[Hashable] | None:
+    """Those that a report may change. None if that cannot be told without its record."""
+    if not rules.facts_read:
+        return []
+    try:
+        claim = report.original(rules)
+    except Problem:
+        return None
+    request = rules.later_facts.request(claim.row, claim.pins, NO_FACTS, 0)
+    return [request[at] for at in rules.later_facts.plan.entities_at if request[at]]
+
+
+class Run:
+    """One pass over some steps. After Redis's first failure a `strict` one stops, and any other degrades the rest.
+
+    A step may also be a job of the catch-up queue. Those do not depend on each other's success, so they all are tried.
+    """
+
+    def __init__(
+        self,
+        rules: BoundRules,
+        store: Store,
+        pipeline: Pipeline,
+        pace: Pace,
+        feedback: Callable[[Report], Awaitable[FeedbackReceipt]],
+        strict: bool,
+    ) -> None:
+        self._rules, self._pipeline, self._pace, self._feedback = rules, pipeline, pace, feedback
+        self._strict, self._keeps_order = strict, store.keeps_order
+        self._failed = not strict and not pipeline.admission.admit()
+        self._in_flight: deque[tuple[int, asyncio.Future[Any]]] = deque()
+        self._last_to_touch: dict[Hashable, asyncio.Future[Any]] = {}
+        self._last_to_write: dict[Hashable, asyncio.Future[Any]] = {}
+        self._reported: set[bytes] = set()
+        self._results: list[Any] = []
+
+    async def over(self, steps: Sequence[Step | Job]) -> list[Any]:
+        """Each step's result or `Problem`. A strict run gives `Unavailable` for a step that has to be run again."""
+        self._results = [Unavailable("an earlier step failed")] * len(steps)
+        self._pace.begin()
+        try:
+            await self._take(steps)
+        finally:
+            self._abandon()
+        return self._results
+
+    async def _take(self, steps: Sequence[Step | Job]) -> None:
+        in_order = self._keeps_order and not self._rules.writes_after_deciding
+        in_order = in_order and not any(isinstance(step, Feedback | Job) for step in steps)
+        for at, step in enumerate(steps):
+            if isinstance(step, Job):
+                self._failed = False
+                await self._submit_in_turn(at, step)
+            elif isinstance(step, Feedback):
+                await self._report(at, step)
+            elif job := self._parse(at, step):
+                if in_order and self._pace.has_room:
+                    self._submit(at, job)
+                else:
+                    await self._submit_in_turn(at, job, in_order)
+            if at % _STEPS_IN_A_TURN == _STEPS_IN_A_TURN - 1:
+                await self._collect(MOST_IN_FLIGHT)
+                if self._failed and self._strict and not isinstance(step, Job):
+                    break
+                if self._failed or not self._in_flight:
+                    await asyncio.sleep(0)
+        await self._collect(0)
+
+    def _parse(self, at: int, step: Score | Record) -> Job | None:
+        event_type = step.event_type if isinstance(step, Record) else None
+        try:
+            return self._pipeline.start(self._rules.stream(event_type), step.body)
+        except Problem as problem:
+            self._results[at] = problem
+            if not (self._rules.mode.replay or self._failed):
+                self._in_flight.append((at, self._pipeline.refuse(event_type, step.body, problem)))
+            return None
+
+    def _submit(self, at: int, job: Job) -> asyncio.Future[Any]:
+        future = self._pipeline.submit(job, self._strict, Unavailable() if self._failed else None)
+        if not self._failed:
+            self._pace.follow(job)
+        self._in_flight.append((at, future))
+        return future
+
+    async def _submit_in_turn(self, at: int, job: Job, in_order: bool = False) -> None:
+        """Waits for the steps that the job depends on, and then for room."""
+        now, later = _Touch([], [])
+        if not in_order:  # A report that came before its payment is applied once the payment has been counted.
+            now, later = _touch_of(job.event, not self._keeps_order or job.event.request.record_key in self._reported)
+        if waiting := _unfinished(self._last_to_write, now + later):
+            await asyncio.wait(waiting)
+        if not (self._failed or self._pace.has_room):
+            self._failed = not await self._pace.wait(None if self._strict else 2 * self._rules.deadline_s)
+        if job.watched:
+            await self._collect(len(self._in_flight))
+        future = self._submit(at, job)
+        self._last_to_touch.update(dict.fromkeys(now, future))
+        self._last_to_write.update(dict.fromkeys(later, future))
+
+    async def _report(self, at: int, step: Feedback) -> None:
+        try:
+            report = Report(step.body)
+        except Problem as problem:
+            self._results[at] = problem
+            return
+        key, entities = self._rules.keys.record(id_digest(None, report.id)), _entities_of(report, self._rules)
+        if entities is None:
+            await self._collect(0)
+        touched = [key, *(entities or [])]
+        waiting = _unfinished(self._last_to_touch, touched)
+
+        async def in_turn() -> FeedbackReceipt:
+            if waiting:
+                await asyncio.wait(waiting)
+            if self._strict and (self._failed or any(isinstance(each.exception(), FAULTS) for each in waiting)):
+                raise Unavailable("an earlier step failed")
+            return await self._feedback(report)
+
+        task = asyncio.ensure_future(in_turn())
+        self._in_flight.append((at, task))
+        self._reported.add(key)
+        for last in (self._last_to_touch, self._last_to_write):
+            last.update(dict.fromkeys(touched, task))
+        if entities is None:
+            await self._collect(0)
+
+    async def _collect(self, leave: int) -> None:
+        """Takes the results that are ready, and waits until at most `leave` steps are in flight."""
+        in_flight = self._in_flight
+        while in_flight and (len(in_flight) > leave or in_flight[0][1].done()):
+            at, future = in_flight.popleft()
+            try:
+                result = self._results[at] = await future
+                self._failed = self._failed or getattr(result, "degraded", False)
+            except Problem as problem:
+                self._results[at] = problem
+            except Unavailable as error:
+                self._results[at], self._failed = error, True
+
+    def _abandon(self) -> None:
+        """If the caller has gone, the run's own tasks stop. A submitted job is the pipeline's, and still counts."""
+        for _, future in self._in_flight:
+            if isinstance(future, asyncio.Task):
+                future.cancel()
+            future.add_done_callback(_discard)
+
+
+def _discard(future: asyncio.Future[Any]) -> None:
+    """Asyncio logs an exception that nobody has looked at."""
+    if not future.cancelled():
+        future.exception()
+
+
+def _unfinished(last: Mapping[Hashable, asyncio.Future[Any]], keys: Sequence[Hashable]) -> set[asyncio.Future[Any]]:
+    return {last[key] for key in keys if key in last and not last[key].done()}

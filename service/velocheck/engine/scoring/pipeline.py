@@ -1,0 +1,213 @@
+"""The path of every event: parse, count, decide, answer. `Pipeline._path` is all of it.
+
+Single requests, batches, Kafka, catch-up, replays and the recovery of pending records all take this path. It is a
+generator that `_resume` drives, because an asyncio task for each event would cost several percent of the rate.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+from msgspec.structs import replace
+
+from velocheck.answers import Answer
+from velocheck.engine.observer import Observer
+from velocheck.engine.outages import FAULTS, Outages
+from velocheck.engine.records.codec import Claim, Outcome, Reply, read_claim, read_outcome, to_reply
+from velocheck.engine.records.completion import Completion
+from velocheck.engine.records.event import Event, parse_claim
+from velocheck.engine.records.facts import LaterFacts
+from velocheck.engine.records.unremembered import Unremembered
+from velocheck.engine.records.writer import RecordWriter
+from velocheck.engine.rulesets.active import ActiveRules
+from velocheck.engine.rulesets.bound import Stream
+from velocheck.engine.scoring.admission import Admission
+from velocheck.engine.scoring.batching import Batcher
+from velocheck.engine.scoring.degraded import CatchUpQueue, is_retry
+from velocheck.engine.scoring.job import Job, Path
+from velocheck.errors import Problem
+from velocheck_state import Record, State
+from velocheck_state.link import Unavailable
+
+log = logging.getLogger("velocheck.engine.dispatch")
+
+
+def _as_parsed(_: Stream, claim: Claim) -> Claim:
+    return claim
+
+
+def _newly_told(job: Job, outcome: Outcome) -> str | None:
+    """The fact `decision` is what the caller was told last. Gives that, if the stored outcome does not yet know it."""
+    if job.given:
+        return job.given if outcome.given == outcome.decision else None
+    return outcome.decision if job.watched else None
+
+
+class Pipeline:
+    """`degraded` says whether the latest answer had to do without Redis. `queued` is set when an event is queued."""
+
+    def __init__(self, state: State, rules: ActiveRules, outages: Outages, observer: Observer) -> None:
+        self._state, self._rules, self._outages, self._observer = state, rules, outages, observer
+        self._loop = asyncio.get_running_loop()
+        self.admission = Admission(observer)
+        self.queue, self.queued = CatchUpQueue(observer), asyncio.Event()
+        self.facts = LaterFacts(state, rules, self.final)
+        self.unremembered = Unremembered(state, self.facts)
+        self.degraded = False
+        self._writer = RecordWriter(state, self._unwritten)
+        self._completion = Completion(state, rules, self._writer, self.facts, self.unremembered)
+        self._batcher = Batcher(state, rules, self._writer, self.admission, self._resume, self._degrade)
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def _path(self, job: Job, stream: Stream, parse: Callable[[Stream, Any], Claim], source: Any) -> Path:
+        # Parse.
+        claim, made_by = parse(stream, source), stream.rules.description
+        job.event = Event(stream, claim)
+
+        # Count. If the id is known, the event that first had it takes this one's place.
+        record: Record = yield None
+        event, is_first = job.event, record.is_new
+        if not (is_first and record.readings):
+            made_by, claim, record, event = yield self._completion.earlier(event, record)
+
+        # Decide, unless that has been done. Only writes that the next event must see hold up the answer.
+        if record.outcome is not None:
+            outcome = read_outcome(record.outcome)
+        else:
+            outcome, additions = event.decide(record)
+            if job.given or not job.watched:
+                outcome.given = None if job.given == outcome.decision else job.given or outcome.decision
+            is_plain = record.is_new and not (additions or record.has_reports or event.claim.received_ms)
+            if is_plain and not event.is_moved_by(outcome):
+                self._writer.add(event, record, outcome)
+            else:
+                outcome = yield self._completion.finish(event, record, outcome, additions)
+
+        # Answer.
+        if outcome.given and (told := _newly_told(job, outcome)):
+            yield self.facts.amend(record.key, {"decision": told})
+        self.degraded = False
+        self._answer(job, to_reply(made_by, claim, outcome, not is_first))
+
+    def start(self, stream: Stream, body: Any) -> Job:
+        """Parses a body, or raises `Problem`. The job goes no further until it is submitted."""
+        job = self._start(stream, parse_claim, body, watched=True)
+        if self.queue and (queued := self.queue.get(job.event.request.record_key)) and is_retry(job.event, queued):
+            job.event = Event(stream, replace(job.event.claim, received_ms=queued.received_ms))
+        return job
+
+    def restart(self, stream: Stream, claim: Claim, given: str | None = None) -> Job:
+        """A job for an event that has been here before."""
+        job = self._start(stream, _as_parsed, claim, watched=False)
+        job.given = given
+        return job
+
+    def submit(
+        self, job: Job, strict: bool = False, instead: Record | Unavailable | None = None
+    ) -> asyncio.Future[Any]:
+        """Has the job counted, or else goes on as if counting had given `instead`."""
+        job.future, job.started, job.strict = self._loop.create_future(), perf_counter(), strict
+        admission = self.admission
+        if not admission.open:
+            admission.heard = job.started
+        admission.open += 1
+        if instead is None:
+            self._batcher.add(job)
+        else:
+            self._resume(job, instead)
+        return job.future
+
+    def refuse(self, event_type: str | None, body: Any, problem: Problem) -> asyncio.Future[Reply]:
+        """Fails with the problem, unless the body is a retry from before the rules came to refuse it."""
+        return self._loop.create_task(self._completion.recognise(self.final, event_type, body, problem))
+
+    async def finish(self, record: Record) -> None:
+        """Takes a pending record through the rest of its path."""
+        claim = read_claim(record.claim)
+        stream = (await self._rules.with_id(claim.ruleset)).stream(claim.event_type)
+        await self.submit(self.restart(stream, claim), strict=True, instead=record)
+
+    async def final(self, key: bytes) -> Record | None:
+        """An id's record, finished first if it is pending."""
+        self._writer.send()
+        record = await self._state.records.get(key)
+        if record is None or record.outcome is not None:
+            return record
+        await self.finish(record)
+        return (await self._state.records.get_final([key]))[0]
+
+    @property
+    def unfinished(self) -> int:
+        return self.admission.open + self._writer.unconfirmed + len(self.queue)
+
+    def abandon(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        self.queue.abandon()
+
+    def _start(self, stream: Stream, parse: Callable[[Stream, Any], Claim], source: Any, watched: bool) -> Job:
+        job = Job()
+        job.given, job.watched, job.path = None, watched, self._path(job, stream, parse, source)
+        next(job.path)
+        return job
+
+    def _resume(self, job: Job, result: Any) -> None:
+        """Runs the job's path on, with what it was waiting for."""
+        try:
+            step = job.path.throw(result) if isinstance(result, BaseException) else job.path.send(result)
+        except StopIteration:
+            self.admission.open -= 1
+        except Exception as error:
+            self.admission.open -= 1
+            self._fail(job, error)
+        else:
+            assert step is not None
+            task = self._loop.create_task(step)
+            self._tasks.add(task)
+            task.add_done_callback(partial(self._stepped, job))
+
+    def _stepped(self, job: Job, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            self._resume(job, task.exception() or task.result())
+
+    def _answer(self, job: Job, answer: Reply) -> None:
+        if not job.future.done():
+            job.future.set_result(answer)
+            if job.watched and isinstance(answer, Answer):
+                self._observer.answered(answer, perf_counter() - job.started)
+
+    def _degrade(self, job: Job) -> None:
+        """Answers without Redis. A job that is merely past its deadline goes on along its path."""
+        if not job.future.done():
+            event, self.degraded = job.event, True
+            outcome = event.decide_without_redis()
+            job.given = outcome.decision
+            self._answer(job, to_reply(event.stream.rules.description, event.claim, outcome, False, degraded=True))
+
+    def _fail(self, job: Job, error: Exception) -> None:
+        # One error is thrown into every job of a call, and would gather all their frames.
+        error = self._outages.note(error).with_traceback(None) if isinstance(error, FAULTS) else error
+        is_refusal = isinstance(error, Problem) and error.status != 503
+        if (is_refusal or job.strict) and not job.future.done():
+            job.future.set_exception(error)
+        elif not is_refusal:
+            self._degrade(job)
+            if isinstance(error, Unavailable | Problem):
+                waited_ms = int((perf_counter() - job.started) * 1000)
+                self._enqueue(job.event, job.event.stream.rules.mode.clock() - waited_ms, job.given, counted=False)
+            else:
+                log.error("An event could not be counted", exc_info=error)
+                self._observer.dropped(1)
+
+    def _unwritten(self, event: Event, record: Record, given: str | None, error: BaseException) -> None:
+        if isinstance(error, FAULTS):
+            self._outages.note(error)
+        self._enqueue(event, record.arrived_ms, given, counted=True)
+
+    def _enqueue(self, event: Event, received_ms: int, given: str | None, counted: bool) -> None:
+        self.queue.add(event, event.claim.received_ms or received_ms, given, counted)
+        self.queued.set()

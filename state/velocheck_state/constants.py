@@ -1,0 +1,41 @@
+"""Every constant that both Python and Lua need. `scripts.py` hands them to Lua as the module `constants`."""
+
+# The packed layouts of a history. These are stored formats.
+EVENT = 32
+"""The bytes of an event: its time, its order among ties, a digest of its id, and its value."""
+SUMMARY = 128
+HEADER = 66 + SUMMARY
+"""The bytes that start a head which has a tree. This is not a multiple of `EVENT`, which is how a header is noticed."""
+LIMB_BITS = 42
+"""Lua's numbers are exact only to 2^53, so sums travel in parts of this many bits."""
+LONG = 255
+"""The first byte of a value that does not fit in its event."""
+LAST_ROW = 2**48
+"""A backfilled event's order is its row number, which is at most this. Any time of arrival is greater."""
+
+# The kinds of history. Each is the first character of a history's id.
+NUMBERS, VALUES, DIGESTS = "n", "v", "d"
+HYPERLOGLOG, COUNT_MIN, BLOOM = "h", "c", "b"
+
+# Records, list entries and key names. These are stored formats too.
+FINAL = b"F"
+RECORD_HEADER = 13
+LIST_TIMES = 24
+ID_CHARS = 20
+"""The length of an id's digest in base 64, the form in which it ends a record's key and stands in the log."""
+ERASED_SUFFIX = b":erased"
+
+# The arguments of a call, counted from 1 as Lua counts. Only `windows/request.py` uses them in Python.
+PLAN_AT, RETIRED_AT, PREAMBLE = 1, 2, 2
+RECORD_AT, CLAIM_AT, STAMP_AT = 1, 2, 3
+REMOVE, RENEW = b"-", b"="
+
+# What marks the reply for an event that is not simply new. Only `windows/reply.py` uses them in Python.
+KNOWN, REPORTED = -1, -2
+
+MAX_AHEAD_MS = 300_000
+"""How far an event's timestamp, and so the trimming of its key, may be ahead of the clock."""
+SENDER_SKEW_MS = 60_000
+"""How far a sender's own record of an event's time may be from the time that the service gave it."""
+REVIEW_MS = 400 * 86_400_000
+"""How long a decision may wait for review."""

@@ -1,0 +1,81 @@
+"""The record of an id: pending from the moment it is claimed, then final. Claims and outcomes are opaque here."""
+
+import asyncio
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from velocheck_state import scripts
+from velocheck_state.constants import FINAL
+from velocheck_state.link import Link
+
+PENDING_MS = 86_400_000
+"""How long a pending record lasts at least, so that an outage longer than `keep_decisions` does not forget it."""
+_HEADER = struct.Struct("<cqI")
+_FINAL = struct.Struct("<cqII")
+_PENDING = b"\xac"
+
+
+class Record(msgspec.Struct, gc=False):
+    """A pending record has version 0 and no `outcome`. On a cluster its `readings` are kept with the entities.
+
+    The last three fields are not stored. They say whether the call that gave the record also made it, whether there
+    were then reports on its id, and when Redis was seen to have it.
+    """
+
+    key: bytes
+    arrived_us: int
+    claim: bytes
+    readings: Sequence[Any] = ()
+    version: int = 0
+    outcome: bytes | None = None
+    is_new: bool = False
+    has_reports: bool = False
+    seen_us: int = 0
+
+    @property
+    def arrived_ms(self) -> int:
+        return self.arrived_us // 1000
+
+    @property
+    def header(self) -> bytes:
+        """How the stored record starts, for as long as nobody replaces it."""
+        return _HEADER.pack(FINAL if self.version else _PENDING, self.arrived_us, self.version)
+
+    def successor(self, claim: bytes, outcome: bytes) -> bytes:
+        """The next version, as it is stored."""
+        return _FINAL.pack(FINAL, self.arrived_us, self.version + 1, len(claim)) + claim + outcome
+
+
+def parse_record(key: bytes, reply: Any, seen_us: int = 0) -> Record:
+    """From `open_record` in lua/lib/records.lua."""
+    if isinstance(reply, bytes):
+        _, arrived_us, version, size = _FINAL.unpack_from(reply)
+        cut = _FINAL.size + size
+        return Record(key, arrived_us, reply[_FINAL.size : cut], version=version, outcome=reply[cut:])
+    header, claim, readings = reply
+    _, arrived_us, _ = _HEADER.unpack(_PENDING + header)
+    return Record(key, arrived_us, claim, readings, seen_us=seen_us)
+
+
+class Records:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def get(self, key: bytes) -> Record | None:
+        now_us, reply = await self._link.run(scripts.RECALL, [key], [])
+        return parse_record(key, reply, now_us) if reply else None
+
+    async def get_final(self, keys: Sequence[bytes]) -> list[Record | None]:
+        """None for a record that is pending or gone."""
+        replies = await asyncio.gather(*[self._link.call("GET", key) for key in keys])
+        return [
+            parse_record(key, reply) if reply and reply.startswith(FINAL) else None
+            for key, reply in zip(keys, replies, strict=True)
+        ]
+
+    def replace(self, record: Record, successor: bytes, ttl_ms: int | None = None) -> asyncio.Future[int]:
+        """Gives 1 if the record was still as it is here, and so was replaced. With no `ttl_ms` it keeps its TTL."""
+        return self._link.run(scripts.REPLACE, [record.key], [record.header, successor, ttl_ms or b""])

@@ -1,0 +1,81 @@
+"""The review queue, and the records that outlive `keep_decisions` because of it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any, NamedTuple
+
+from velocheck_state.constants import ID_CHARS, REVIEW_MS
+from velocheck_state.keys import LONGEST_MS, Keys
+from velocheck_state.link import Link
+
+REVIEW_CAP = 10_000
+_STEP = 100
+
+
+class Waiting(NamedTuple):
+    key: bytes
+    arrived_us: int
+
+
+class Reviews:
+    """Decisions that wait for a person, by time of arrival. Their records stay for as long as they wait."""
+
+    def __init__(self, link: Link, keys: Keys) -> None:
+        self._link, self._keys = link, keys
+
+    def add(self, key: bytes, arrived_us: int) -> asyncio.Future[Any]:
+        return asyncio.gather(
+            self._link.call("ZADD", self._keys.reviews, arrived_us, key[-ID_CHARS:]),
+            self._link.call("PEXPIRE", self._keys.reviews, REVIEW_MS),
+        )
+
+    async def close(self, key: bytes, now_ms: int, remember_ms: int) -> None:
+        """Takes a decision off the queue. It is remembered from now on, so that its verdict can still be corrected."""
+        if await self._link.call("ZSCORE", self._keys.reviews, key[-ID_CHARS:]):
+            await self.linger(key, now_ms, remember_ms)
+            await self._link.call("PEXPIRE", key, remember_ms)
+            await self.remove(key)
+
+    async def remove(self, key: bytes) -> None:
+        await self._link.call("ZREM", self._keys.reviews, key[-ID_CHARS:])
+
+    async def count(self) -> int:
+        return int(await self._link.call("ZCARD", self._keys.reviews))
+
+    async def page(self, after_us: int, limit: int) -> list[Waiting]:
+        """Oldest first."""
+        bounds = (f"({after_us}", "+inf", "BYSCORE", "LIMIT", 0, limit, "WITHSCORES")
+        return self._waiting(await self._link.call("ZRANGE", self._keys.reviews, *bounds))
+
+    async def trim(self, now_ms: int, remember_ms: int) -> int:
+        """Drops the oldest beyond the cap, and gives how many."""
+        oldest = self._waiting(await self._link.call("ZRANGE", self._keys.reviews, 0, -REVIEW_CAP - 1, "WITHSCORES"))
+
+        async def drop(key: bytes, arrived_us: int) -> None:
+            await self._link.call("PEXPIRE", key, arrived_us // 1000 + remember_ms - now_ms)
+            await self.remove(key)
+
+        for at in range(0, len(oldest), _STEP):
+            await asyncio.gather(*[drop(*waiting) for waiting in oldest[at : at + _STEP]])
+        return len(oldest)
+
+    async def linger(self, key: bytes, now_ms: int, remember_ms: int) -> None:
+        """Notes a record that may outlast its entry in its card's index, so that an erasure can still find it."""
+        lingering = self._keys.lingering
+        await asyncio.gather(
+            self._link.call("ZREMRANGEBYSCORE", lingering, 0, now_ms - 60_000),
+            self._link.call("ZADD", lingering, now_ms + remember_ms, key[-ID_CHARS:]),
+            self._link.call("PEXPIRE", lingering, LONGEST_MS),
+        )
+
+    async def long_lived(self) -> AsyncIterator[list[bytes]]:
+        """The keys of the records that wait for review or linger, a few at a time."""
+        for index in (self._keys.reviews, self._keys.lingering):
+            cursor = None
+            while cursor != b"0":
+                cursor, flat = await self._link.call("ZSCAN", index, cursor or 0, "COUNT", _STEP)
+                yield [self._keys.records + name for name in flat[::2]]
+
+    def _waiting(self, flat: list[bytes]) -> list[Waiting]:
+        pairs = zip(flat[::2], flat[1::2], strict=True)
+        return [Waiting(self._keys.records + name, int(float(arrived))) for name, arrived in pairs]

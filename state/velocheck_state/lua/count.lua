@@ -1,0 +1,39 @@
+-- Counts events on one node. For each it claims the id, visits every entity, and saves what it read in a pending
+-- record. An id that has a record changes nothing.
+-- Takes a plan and requests (lib/request.lua).
+-- Gives for each request its readings, {REPORTED, its readings}, {KNOWN, its earlier record}, or an error.
+local constants = require('constants')
+local PREAMBLE, RECORD_AT, CLAIM_AT = constants.PREAMBLE, constants.RECORD_AT, constants.CLAIM_AT
+local KNOWN, REPORTED, ID_CHARS = constants.KNOWN, constants.REPORTED, constants.ID_CHARS
+local clock = require('clock').clock
+local read_plan = require('request').read_plan
+local visit_all = require('visits').visit_all
+local records = require('records')
+local pending_record, open_record = records.pending_record, records.open_record
+local call, sub = redis.call, string.sub
+
+local plan, started = read_plan(), clock()
+local replies, pending, second = {}, {}, string.format('%d', started / 1000000)
+
+local function count(base, now)
+  if not plan.pending_ttl then return visit_all(plan, base, now) end
+  local key = ARGV[base + RECORD_AT]
+  local earlier, reported = unpack(call('MGET', key, plan.reports .. key .. '}'))
+  if earlier then return {KNOWN, open_record(earlier)} end
+  local readings = visit_all(plan, base, now)
+  call('SET', key, pending_record(now, ARGV[base + CLAIM_AT], readings), 'PX', plan.pending_ttl)
+  pending[#pending + 1] = second
+  pending[#pending + 1] = sub(key, -ID_CHARS)
+  return reported and {REPORTED, readings} or readings
+end
+
+for base = PREAMBLE, #ARGV - 1, plan.width do
+  local ok, reply = pcall(count, base, started + #replies)
+  if not ok then reply = {err = type(reply) == 'table' and reply.err or 'ERR ' .. tostring(reply)} end
+  replies[#replies + 1] = reply
+end
+if plan.pending and #pending > 0 then
+  call('ZADD', plan.pending, unpack(pending))
+  call('PEXPIRE', plan.pending, plan.pending_ttl)
+end
+return replies

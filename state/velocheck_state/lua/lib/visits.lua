@@ -1,0 +1,98 @@
+-- A visit reads and writes one entity for one event. `visit_all` takes a plan and a request, makes each of the plan's
+-- visits, and gives the readings that windows/reply.py explains.
+local LAST_ROW = require('constants').LAST_ROW
+local history = require('history')
+local rank, insert, remove, find_among = history.rank, history.insert, history.remove, history.find_among
+local find = history.find
+local windows = require('windows')
+local prepare_block, join_block, read_window = windows.prepare_block, windows.join_block, windows.read_window
+local read_sliding = windows.read_sliding
+local sketches = require('sketches')
+local present, add_to_sketch, read_sketch = sketches.present, sketches.add_to_sketch, sketches.read_sketch
+local read_stamp = require('request').read_stamp
+local entities = require('entity')
+local open_entity, close_entity, erased_at = entities.open_entity, entities.close_entity, entities.erased_at
+local order_from_id = entities.order_from_id
+local call, pack, floor, INF = redis.call, struct.pack, math.floor, math.huge
+
+-- Feedback or a backfill may have placed an event before it arrives, and an attempt that failed may have written part
+-- of it. That copy goes, so that the event counts once.
+local function remove_copy(h, t, id, tried_before)
+  local k
+  if h.spec.by_id then
+    k = find(h, t, order_from_id(id), id)
+  elseif tried_before and not (h.spec.slice or h.spec.parent or h.spec.by_arrival) then
+    k = find(h, t, nil, id)
+  elseif t < (h.spec.began or -INF) then
+    k = find_among(h, rank(h, t, -1), rank(h, t, LAST_ROW), id)
+  end
+  if k then remove(h, k) end
+end
+
+local function read_all(reading, histories, queries, base, t, reorder)
+  for _, q in ipairs(queries) do
+    local h, argument = histories[q.history], q.at and ARGV[base + q.at]
+    if h.spec.slice then
+      reading[#reading + 1] = read_sketch(h, q, t, reorder, argument)
+    else
+      reading[#reading + 1] = read_window(histories, q, t, reorder, argument)
+    end
+  end
+end
+
+local function write(h, histories, t, now, id, label, value)
+  local spec = h.spec
+  if spec.slice then
+    add_to_sketch(h, t, now, value)
+  elseif spec.parent then
+    join_block(h, histories[spec.parent], t, now, label, value)
+  elseif spec.by_id then
+    local order = order_from_id(id)
+    insert(h, t, order, pack('<i8i8', t, order) .. id, value)
+  elseif spec.by_arrival then
+    local arrival = floor(now / 1000)
+    insert(h, arrival, now, pack('<i8i8', arrival, now) .. id, value)
+  else
+    insert(h, t, now, label, value)
+  end
+end
+
+-- Returns {1 if the event is late else 0, the sliding readings, the queries before the write, those after it}.
+local function visit_entity(plan, key, visit, base, t, now, id, label, received)
+  local histories, reading, reorder = open_entity(key, visit), {0}, plan.reorder
+  for i = 1, #histories do
+    local h = histories[i]
+    local spec = h.spec
+    if t < (spec.slice and present(h.newest, now) or h.newest) - (spec.late or INF) then reading[1] = 1 end
+    if t <= h.newest and spec.at and ARGV[base + spec.at] ~= '' then remove_copy(h, t, id, received) end
+    if spec.totals or spec.pieces then reading[#reading + 1] = read_sliding(h, t, reorder) end
+    if spec.parent then prepare_block(h, histories[spec.parent], t, now, id) end
+  end
+  if visit.before then read_all(reading, histories, visit.before, base, t, reorder) end
+  for i = 1, #histories do
+    local at = histories[i].spec.at
+    if at and ARGV[base + at] ~= '' then write(histories[i], histories, t, now, id, label, ARGV[base + at]) end
+  end
+  if visit.after then read_all(reading, histories, visit.after, base, t, reorder) end
+  close_entity(plan, key, visit, histories, now)
+  return reading
+end
+
+-- Runs each visit of the event whose arguments follow ARGV[base]. Returns {now, a reading or 0 for each visit}.
+local function visit_all(plan, base, now)
+  local t, id, received = read_stamp(base)
+  local label, readings = pack('<i8i8c8', t, now, id), {now}
+  for i, visit in ipairs(plan.visits) do
+    local key = ARGV[base + visit.at]
+    if key == '' or (received and not visit.list and received <= erased_at(key)) then
+      readings[i + 1] = 0
+    elseif visit.list then
+      readings[i + 1] = {call('HGET', key, ARGV[base + visit.at + 1]) or ''}
+    else
+      readings[i + 1] = visit_entity(plan, key, visit, base, t, now, id, label, received)
+    end
+  end
+  return readings
+end
+
+return {visit_all = visit_all}

@@ -1,0 +1,58 @@
+"""Windows on one Redis, where a single script claims an id, visits every entity and saves what it read, atomically."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from velocheck_state import scripts
+from velocheck_state.constants import ID_CHARS
+from velocheck_state.decisions.records import Record
+from velocheck_state.link import ReplyError, Unavailable
+from velocheck_state.windows.plan import Plan, Timing
+from velocheck_state.windows.reply import record_of
+from velocheck_state.windows.request import Request, call_arguments
+from velocheck_state.windows.store import Final, Store
+
+
+class NodeStore(Store):
+    # Eight events share the cost of a call, and are few enough that Redis and the worker still work side by side.
+    batch_size = 8
+    keeps_order = True
+    clock_skew_us = 0
+
+    def count(self, plan: Plan, requests: Sequence[Request]) -> asyncio.Future[Any]:
+        call = self._link.run(scripts.COUNT, (), call_arguments(plan.preamble, requests))
+        self._link.flush()
+        return call
+
+    def records(self, requests: Sequence[Request], counted: Any) -> Sequence[Record | Unavailable]:
+        return [
+            self.as_outage(reply) if reply.__class__ is ReplyError else record_of(request, reply)
+            for request, reply in zip(requests, counted, strict=True)
+        ]
+
+    async def readings(self, plan: Plan, request: Request, record: Record) -> Sequence[Any]:
+        return record.readings
+
+    def finish(self, plan: Plan, finals: Sequence[Final], log_from_ms: int | None) -> asyncio.Future[list[int]]:
+        keys = self._keys
+        log = b"" if log_from_ms is None else keys.log
+        arguments: list[bytes | int] = [keys.pending, log, keys.reviews, log_from_ms or 0, plan.timing.record_ttl_ms]
+        for final in finals:
+            arguments += (final.record.key, final.record.header, final.stored, b"1" if final.review else b"")
+        return self._link.run(scripts.FINISH, (), arguments)
+
+    async def overdue(self, patience_s: int, limit: int) -> list[Record]:
+        names = await self._link.run(scripts.OVERDUE, [self._keys.pending], [patience_s, limit])
+        records = await asyncio.gather(*[self._records.get(self._keys.records + name) for name in names])
+        if gone := [name for name, record in zip(names, records, strict=True) if record is None]:
+            await self._link.call("ZREM", self._keys.pending, *gone)
+        return [record for record in records if record]
+
+    async def publish(self, record: Record, timing: Timing, review: bool, log_from_ms: int | None) -> None:
+        """Whoever made the record final also logged it, in the same script."""
+        await self._link.call("ZREM", self._keys.pending, record.key[-ID_CHARS:])
+
+    async def place(self, plan: Plan, requests: Sequence[Request]) -> list[int]:
+        counts: list[int] = await self._link.run(scripts.PLACE, (), call_arguments(plan.preamble, requests))
+        return counts

@@ -1,0 +1,237 @@
+"""What the scripts give back. No other module knows the places in a reply.
+
+An event's *readings* are its time of arrival, then a reading for each visit, or 0 where it made none. A reading of an
+entity starts with 1 if the event is late. An item follows for each history with sliding windows over numbers, and then
+one for each other query. A pending record stores its readings, so their layout is a stored format.
+"""
+
+import struct
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import msgspec
+
+from velocheck_state.constants import EVENT, HEADER, KNOWN, LIMB_BITS, REPORTED
+from velocheck_state.decisions.records import Record, parse_record
+from velocheck_state.lists import is_listed
+from velocheck_state.values import Value, unpack_value, unscale
+from velocheck_state.windows.aggregates import FINISH, Finish, count_and_sum
+from velocheck_state.windows.request import Request
+
+_ZERO = Decimal(0)
+_int64 = struct.Struct("<q").unpack
+_EVENT = struct.Struct("<qq8s8s")
+_TIMES, _VALUES = slice(0, None, 4), slice(3, None, 4)
+"""These pick one field of each event from a run that is read as 64-bit integers."""
+
+
+def record_of(request: Request, reply: Any) -> Record:
+    """From one event's reply in lua/count.lua."""
+    first = reply[0]
+    if first == KNOWN:
+        return parse_record(request.record_key, reply[1])
+    readings = reply[1] if first == REPORTED else reply
+    return Record(request.record_key, readings[0], request.claim, readings, 0, None, True, first == REPORTED)
+
+
+def join_readings(arrived_us: int, visits: int, replies: Sequence[Sequence[Any]]) -> list[Any]:
+    """The readings of an event whose visits were made in several calls."""
+    return [arrived_us, *[next((reply[at] for reply in replies if reply[at]), 0) for at in range(1, visits + 1)]]
+
+
+class SlidingWindow(NamedTuple):
+    """One window over a history of numbers, where its part of a tree's reading is, and where its results go.
+
+    That part is its count and sum if it is `summed`, and otherwise two pieces.
+    """
+
+    length_ms: int
+    delay_ms: int
+    holds_current: bool
+    summed: bool
+    reading_at: int
+    count_at: int | None
+    sum_at: int | None
+    others: tuple[tuple[int, Finish], ...]
+
+
+def places_in_tree_reading(totals: int, pieces: int) -> list[int]:
+    """Where each window's part starts. After the window's end and the head, a total has 3 items and a piece has 2."""
+    return [2 + 3 * at for at in range(totals)] + [2 + 3 * totals + 2 * at for at in range(pieces)]
+
+
+class SlidingHistory(NamedTuple):
+    """The windows over one history. The event is in them if it has a value, and is written under the key read."""
+
+    windows: Sequence[SlidingWindow]
+    read_key_at: int
+    written_key_at: int
+    value_at: int
+
+
+class VisitReader(NamedTuple):
+    sliding: Sequence[SlidingHistory]
+    queries: Sequence[tuple[int, Callable[[Any], Value]]]
+    """For each other query, where its result goes and the function of `READ` that gives it."""
+
+
+class Results(msgspec.Struct, gc=False):
+    features: list[Value]
+    listed: list[bool | None]
+    late: bool
+
+
+class Reader(NamedTuple):
+    """Turns one plan's readings into values. `copies` are (to, from) for features that equal another."""
+
+    visits: Sequence[VisitReader]
+    lists_at: Sequence[int]
+    features: int
+    copies: Sequence[tuple[int, int]]
+    reorder_ms: int
+
+    def read(self, readings: Sequence[Any], request: Request, t: int) -> Results:
+        visits, lists_at, features, copies, reorder_ms = self
+        results: list[Value] = [None] * features
+        late, index = False, 0
+        for sliding, queries in visits:
+            index += 1
+            reading = readings[index]
+            if not reading:
+                continue
+            if reading[0]:
+                late = True
+            at = 0
+            for windows, key_at, written_at, value_at in sliding:
+                at += 1
+                current = request[value_at] if value_at and request[key_at] == request[written_at] else b""
+                _read_sliding(windows, reading[at], t, reorder_ms, current, results)
+            for result_at, read in queries:
+                at += 1
+                results[result_at] = read(reading[at])
+        for at, original in copies:
+            results[at] = results[original]
+        listed: list[bool | None] = []
+        for at in lists_at:
+            index += 1
+            listed.append(is_listed(readings[index][0], t, readings[0] // 1000) if request.entry_in(at) else None)
+        return Results(results, listed, late)
+
+
+def _read_sliding(
+    windows: Sequence[SlidingWindow], reading: Any, t: int, reorder_ms: int, current: bytes, results: list[Value]
+) -> None:
+    """Fills in `results` from `read_sliding` in lua/lib/windows.lua, which ran before `current` was stored."""
+    has_tree = reading.__class__ is list
+    head = reading[1] if has_tree else reading
+    events = array("q", head[HEADER:] if len(head) % EVENT else head)
+    times, values = events[_TIMES], events[_VALUES].tolist()
+    end, visible = t, len(times)
+    if visible and times[-1] > t:
+        visible = bisect_right(times, t + reorder_ms)
+        end = max(t, times[visible - 1]) if visible else t
+    if has_tree:
+        end = reading[0]
+    add = subtract = b""
+    held, own = values, _int64(current) if current else ()
+    last_total, money = 0, _ZERO
+    for length, delay, holds_current, summed, reading_at, count_at, sum_at, others in windows:
+        if has_tree and summed:
+            count, total = reading[reading_at], reading[reading_at + 1] + (reading[reading_at + 2] << LIMB_BITS)
+            if own and holds_current and not delay:
+                count, total = count + 1, total + own[0]
+        else:
+            if delay:
+                held = values[bisect_right(times, t - delay - length) : bisect_right(times, t - delay)]
+            else:
+                held = values[bisect_right(times, end - length) : visible]
+                if holds_current:
+                    held += own
+            count, total = len(held), sum(held)
+            if has_tree:
+                add, subtract = reading[reading_at], reading[reading_at + 1]
+                more, added = count_and_sum(add)
+                less, subtracted = count_and_sum(subtract)
+                count, total = count + more - less, total + added - subtracted
+        if count_at is not None:
+            results[count_at] = count
+        if sum_at is not None:
+            if total != last_total:  # Windows often hold the same events, and a Decimal is slow to make.
+                last_total, money = total, unscale(total)
+            results[sum_at] = money
+        for at, finish in others:
+            results[at] = finish(count, total, held, add, subtract)
+
+
+def _numbers(finish: Finish) -> Callable[[Any], Value]:
+    def read(reading: Any) -> Value:
+        piece, events = reading or (b"", b"")
+        held = array("q", events)[_VALUES].tolist()
+        count, total = count_and_sum(piece)
+        return finish(count + len(held), total + sum(held), held, piece, b"")
+
+    return read
+
+
+def _stored_value(reading: Any) -> Value:
+    return unpack_value(reading) if reading else None
+
+
+READ: dict[str, Callable[[Any], Value]] = {
+    **{agg: _numbers(finish) for agg, finish in FINISH.items()},
+    "count": int,
+    "first": _stored_value,
+    "last": _stored_value,
+    "distinct": lambda reading: reading if isinstance(reading, int) else len(set(array("q", reading)[_VALUES])),
+    "approx_distinct": int,
+    "approx_frequency": lambda reading: None if reading < 0 else reading,
+    "approx_seen": lambda reading: None if reading < 0 else bool(reading),
+}
+"""Each aggregate's value from what `read_window` or `read_sketch` gave."""
+
+
+class StoredEvent(NamedTuple):
+    time_ms: int
+    order: int
+    id: bytes
+    value: bytes
+
+
+def unpack_events(run: bytes, values: Sequence[bytes] | None = None) -> list[StoredEvent]:
+    """`values` are the events' whole values, of which an event holds only the first 8 bytes."""
+    events = [StoredEvent(*fields) for fields in _EVENT.iter_unpack(run)]
+    return events if values is None else [e._replace(value=value) for e, value in zip(events, values, strict=True)]
+
+
+class Timeline(NamedTuple):
+    """From lua/timeline.lua: the newest of a window's `total` events, and those up to `reorder` after it."""
+
+    total: int
+    end_ms: int
+    held: list[StoredEvent]
+    later: list[StoredEvent]
+
+
+def timeline_of(reply: Any) -> Timeline:
+    total, end_ms, held, held_values, later, later_values = reply
+    return Timeline(total, end_ms, unpack_events(held, held_values), unpack_events(later, later_values))
+
+
+class Search(NamedTuple):
+    """From lua/locate.lua: the events with one id in one history, the times searched, and its entity's erasure."""
+
+    found: list[StoredEvent]
+    first_ms: int | None
+    last_ms: int | None
+    erased_us: int
+
+    def covers(self, t: int) -> bool:
+        return (self.first_ms is None or self.first_ms <= t) and (self.last_ms is None or t <= self.last_ms)
+
+
+def searches_of(reply: Any) -> list[Search]:
+    searches, erased_us = reply
+    return [Search(unpack_events(run), first, last, erased_us) for run, first, last in searches]

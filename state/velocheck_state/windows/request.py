@@ -1,0 +1,146 @@
+"""The arguments of a call, which lua/lib/request.lua reads. No other module knows their places.
+
+A call starts with a plan and the retired histories. A request follows for each event: the key of its record, its claim,
+a stamp with its time and id, and then each key and value that the plan's visits need.
+"""
+
+import struct
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import chain
+from operator import itemgetter
+from typing import Any
+
+import msgspec
+
+from velocheck_state.constants import CLAIM_AT, RECORD_AT, REMOVE, RENEW, STAMP_AT
+from velocheck_state.values import Value
+from velocheck_state.windows.specs import PlanSpec
+
+_int64 = struct.Struct("<q").pack
+_bounds = struct.Struct("<qq")
+RECORD_ID, ZERO = STAMP_AT, STAMP_AT + 1
+"""Parts that need no input: the end of the id's digest, and the number 0."""
+
+
+class Request(list[bytes]):
+    """One event's arguments. A key or a value that is b"" is missing, and its visit or its write is left out."""
+
+    overflowed = False
+    """Whether a number was left out for being too large."""
+
+    @property
+    def record_key(self) -> bytes:
+        return self[RECORD_AT - 1]
+
+    @property
+    def claim(self) -> bytes:
+        return self[CLAIM_AT - 1]
+
+    def entry_in(self, list_at: int) -> bytes:
+        """The entry that is looked for in the managed list whose key is at `list_at`."""
+        return self[list_at + 1]
+
+    def leave(self, value_at: int) -> None:
+        self[value_at] = b""
+
+    def take_out(self, value_at: int) -> None:
+        self[value_at] = REMOVE
+
+    def renew(self, value_at: int) -> None:
+        self[value_at] = RENEW
+
+    def by_key(self, keys_at: Sequence[int]) -> Iterator[tuple[bytes, "Request"]]:
+        """Each key that the event visits, with a request for that key alone."""
+        for key in dict.fromkeys(self[at] for at in keys_at if self[at]):
+            alone = Request(self)
+            for at in keys_at:
+                if alone[at] != key:
+                    alone[at] = b""
+            yield key, alone
+
+
+def preamble(plan: PlanSpec, retired: Sequence[str]) -> list[bytes]:
+    return [msgspec.msgpack.encode(plan), msgspec.msgpack.encode(retired)]
+
+
+def call_arguments(preamble: Sequence[bytes], requests: Iterable[Request]) -> list[bytes]:
+    return [*preamble, *chain.from_iterable(requests)]
+
+
+def in_lua(at: int | None) -> int:
+    """The place of an argument as a spec gives it. A spec leaves out 0."""
+    return 0 if at is None else at + 1
+
+
+def pack_bounds(first_ms: int, last_ms: int) -> bytes:
+    return _bounds.pack(first_ms, last_ms)
+
+
+def first_of_bounds(bounds: bytes) -> int:
+    return int(_bounds.unpack(bounds)[0])
+
+
+class Layout:
+    """Collects what a plan needs, then builds it for each event. A part that several places need is built once."""
+
+    def __init__(self) -> None:
+        self.inputs: list[str] = ["timestamp"]
+        self._parts: dict[Hashable, int] = {}
+        self._builders: list[tuple[Callable[[Any], bytes], int | None]] = []
+        self._order = list(range(STAMP_AT))
+        self._conditions: list[tuple[int, int]] = []
+        self._pick = itemgetter(*self._order)
+
+    @property
+    def width(self) -> int:
+        return len(self._order)
+
+    def slot(self, text: str) -> int:
+        """Where the value of an expression is among an event's inputs."""
+        if text not in self.inputs:
+            self.inputs.append(text)
+        return self.inputs.index(text)
+
+    def part(self, identity: Hashable, build: Callable[[Any], bytes], text: str | None) -> int:
+        """A part built from the value of `text`, and b"" if that is missing. With no `text`, from all the inputs."""
+        if identity not in self._parts:
+            self._parts[identity] = ZERO + 1 + len(self._builders)
+            self._builders.append((build, None if text is None else self.slot(text)))
+        return self._parts[identity]
+
+    def add(self, part: int, where: str | None = None) -> int:
+        """Appends an argument, which is b"" unless `where` is true, and gives its place."""
+        if where is not None:
+            self._conditions.append((self.width, self.slot(where)))
+        self._order.append(part)
+        self._pick = itemgetter(*self._order)
+        return self.width - 1
+
+    def build(
+        self,
+        digest: bytes,
+        values: Sequence[Value],
+        received_us: int | None = None,
+        record_key: bytes = b"",
+        claim: bytes = b"",
+    ) -> Request:
+        """`values` are those of `inputs`. `received_us` is given for an event that was received before this call."""
+        stamp = _int64(values[0]) + digest[:8]
+        if received_us is not None:
+            stamp += _int64(received_us)
+        parts = [record_key, claim, stamp, digest[-8:], b"\0\0\0\0\0\0\0\0"]
+        overflowed = False
+        for build, slot in self._builders:
+            value = values if slot is None else values[slot]
+            try:
+                parts.append(b"" if value is None else build(value))
+            except OverflowError:
+                parts.append(b"")
+                overflowed = True
+        request = Request(self._pick(parts))
+        if overflowed:
+            request.overflowed = True
+        for at, slot in self._conditions:
+            if values[slot] is not True:
+                request[at] = b""
+        return request

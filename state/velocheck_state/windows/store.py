@@ -1,0 +1,106 @@
+"""What the engine asks of the windows, whether they are on one node (node.py) or on a cluster (cluster.py)."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from velocheck_state import scripts
+from velocheck_state.decisions.records import Record, Records
+from velocheck_state.keys import LONGEST_MS, Keys, erasure_of, with_guard
+from velocheck_state.link import Link, ReplyError, Unavailable
+from velocheck_state.windows.model import History
+from velocheck_state.windows.plan import Plan, Timing
+from velocheck_state.windows.reply import Search, searches_of
+from velocheck_state.windows.request import Request, call_arguments
+
+
+class PartlyUnavailable(Unavailable):
+    """This event cannot be counted now, though others may be."""
+
+
+class Final(msgspec.Struct, gc=False):
+    """A pending record, the final one to store in its place, and whether that waits for review."""
+
+    record: Record
+    stored: bytes
+    review: bool
+    request: Request
+
+
+class Store(ABC):
+    """An event is counted, which leaves a pending record, and is then finished. Anyone may finish a pending record."""
+
+    batch_size: int
+    """How many events one call should count."""
+    keeps_order: bool
+    """Whether events are counted in the order sent. If not, one that depends on another must wait for it."""
+    clock_skew_us: int
+    """How far an event's order in a history may be from its record's time of arrival."""
+
+    def __init__(self, link: Link, keys: Keys) -> None:
+        self._link, self._keys, self._records = link, keys, Records(link)
+
+    def as_outage(self, error: Unavailable | ReplyError) -> Unavailable:
+        """What the failure of a call for one event says of the others."""
+        if isinstance(error, ReplyError):
+            return PartlyUnavailable(str(error), str(error).partition(" ")[0])
+        return error
+
+    @abstractmethod
+    def count(self, plan: Plan, requests: Sequence[Request]) -> asyncio.Future[Any]:
+        """Claims each event's id, writes it and reads its windows. `records` explains the result."""
+
+    @abstractmethod
+    def records(self, requests: Sequence[Request], counted: Any) -> Sequence[Record | Unavailable]:
+        """The record of each event's id, which is an earlier one if the id was known."""
+
+    @abstractmethod
+    async def readings(self, plan: Plan, request: Request, record: Record) -> Sequence[Any]:
+        """What the event of a pending record read, once it is counted wherever it was not yet.
+
+        They are empty if the record has to be read again: it has been finished meanwhile, or was seen too long ago.
+        """
+
+    @abstractmethod
+    def finish(self, plan: Plan, finals: Sequence[Final], log_from_ms: int | None) -> asyncio.Future[list[int]]:
+        """Gives 1 for each record that was still pending, and is now final. Calls made after this one see that.
+
+        With `log_from_ms` these are logged, and the log is trimmed to that time.
+        """
+
+    @abstractmethod
+    async def overdue(self, patience_s: int, limit: int) -> list[Record]:
+        """Records that were claimed this long ago and are pending, or are final and still need to be `published`."""
+
+    @abstractmethod
+    async def publish(self, record: Record, timing: Timing, review: bool, log_from_ms: int | None) -> None:
+        """Does the rest of `finish` for an overdue record that is final."""
+
+    @abstractmethod
+    async def place(self, plan: Plan, requests: Sequence[Request]) -> list[int]:
+        """Puts events into histories or takes them out, in order. Gives how many histories each changed."""
+
+    async def locate(self, plan: Plan, request: Request) -> dict[History, Search]:
+        """Looks for the event's id, around its time, in each history that the plan would write."""
+        calls = [
+            self._link.run(scripts.LOCATE, with_guard(key), call_arguments(plan.preamble, [alone]))
+            for key, alone in request.by_key(plan.entities_at)
+        ]
+        visits = [visit for visit in plan.visits if request[visit.key_at]]
+        return {
+            history: search
+            for visit, reply in zip(visits, await asyncio.gather(*calls), strict=True)
+            for history, search in zip(visit.histories, searches_of(reply), strict=True)
+        }
+
+    async def erase(self, entity: bytes, spared: History | None = None) -> list[str]:
+        """Forgets an entity's histories and gives their ids. Nothing received until now is written to it again."""
+        forgotten = await self._link.run(scripts.ERASE, with_guard(entity), [spared.id if spared else "", LONGEST_MS])
+        return [name.decode() for name in forgotten]
+
+    async def erased_at(self, entity: bytes) -> int:
+        """In microseconds, or 0 if it never was."""
+        return int(await self._link.call("GET", erasure_of(entity)) or 0)

@@ -1,0 +1,157 @@
+"""One visit to an entity: the histories that it opens, and what it reads from them before and after writing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from velocheck_state.constants import NUMBERS
+from velocheck_state.values import Value
+from velocheck_state.windows.aggregates import FINISH
+from velocheck_state.windows.model import Feature, History
+from velocheck_state.windows.reply import READ, SlidingWindow, places_in_tree_reading
+from velocheck_state.windows.request import in_lua
+from velocheck_state.windows.specs import HistorySpec, PieceSpec, QuerySpec, TotalSpec, VisitSpec
+
+
+class Span(NamedTuple):
+    length_ms: int
+    delay_ms: int
+
+
+def is_read_in_python(feature: Feature) -> bool:
+    return feature.history.kind == NUMBERS and feature.window.kind == "sliding"
+
+
+def _edge(offset: object) -> str:
+    """The name of the cache for a window edge."""
+    return f"e{offset}"
+
+
+@dataclass
+class Query:
+    """A feature that Redis reads. `at` is the place of its argument: a period's bounds or a sketch's probe."""
+
+    feature: Feature
+    result_at: int
+    at: int | None = None
+
+
+@dataclass
+class Visit:
+    """`key_at` and the values of `writes` are places in a request."""
+
+    key_at: int
+    histories: list[History] = field(default_factory=list)
+    writes: dict[History, int] = field(default_factory=dict)
+    sliding: dict[History, list[Query]] = field(default_factory=dict)
+    before: list[Query] = field(default_factory=list)
+    after: list[Query] = field(default_factory=list)
+
+    def open(self, history: History) -> int:
+        """The history's index in Lua."""
+        if history not in self.histories:
+            self.histories.append(history)
+        return self.histories.index(history) + 1
+
+    def ask(self, query: Query, after_write: bool) -> None:
+        for history in query.feature.histories:
+            self.open(history)
+        if is_read_in_python(query.feature):
+            self.sliding.setdefault(query.feature.history, []).append(query)
+        else:
+            (self.after if after_write else self.before).append(query)
+
+    def spec(self, describe: Callable[[History], HistorySpec], ttl_ms: int) -> VisitSpec:
+        return VisitSpec(
+            at=in_lua(self.key_at),
+            ttl=str(ttl_ms),
+            fields=[history.id for history in self.histories],
+            histories=[self._with_use(describe(history), history) for history in self.histories],
+            before=[self._query_spec(query) for query in self.before] or None,
+            after=[self._query_spec(query) for query in self.after] or None,
+        )
+
+    def _spans(self, history: History, *aggs: str) -> list[Span]:
+        """The sliding windows with any of these aggregates, shortest first."""
+        windows = [query.feature.window for query in self.sliding.get(history, ()) if query.feature.agg in aggs]
+        return sorted({Span(window.length_ms, window.delay_ms) for window in windows})
+
+    def _totals_and_pieces(self, history: History) -> tuple[list[Span], list[Span]]:
+        """On a tree, the windows that need only a count and a sum (lua/lib/totals.lua), and the rest."""
+        pieces = self._spans(history, "min", "max", "stddev")
+        return [span for span in self._spans(history, *FINISH) if span not in pieces], pieces
+
+    def _with_use(self, spec: HistorySpec, history: History) -> HistorySpec:
+        """Adds what this visit writes to the history and reads from it."""
+        (summed, pieced), extremes = self._totals_and_pieces(history), self._spans(history, "min", "max")
+        totals, offsets = [], list[int]()
+        for length, delay in summed:
+            totals.append(TotalSpec(length=length, delay=delay, edge=len(offsets) + 1))
+            offsets += [length + delay, delay] if delay else [length]
+        pieces = [
+            PieceSpec(
+                length=length,
+                delay=delay,
+                extremes=(length, delay) in extremes,
+                edge=_edge(length + delay),
+                right_edge=_edge(delay) if delay else "",
+            )
+            for length, delay in pieced
+        ]
+        queries = [self._query_spec(query) for query in self.before + self.after if query.feature.history == history]
+        edges = {query.edge for query in queries} | {name for p in pieces for name in (p.edge, p.right_edge)}
+        return replace(
+            spec,
+            at=in_lua(self.writes.get(history)),
+            parent=self.open(history.parent) if history.block else 0,
+            totals=totals or None,
+            cursors="c" + blake2b(repr(offsets).encode(), digest_size=6).hexdigest() if offsets else "",
+            edge_count=len(offsets),
+            pieces=pieces or None,
+            edges=sorted(edges - {""}) or None,
+        )
+
+    def _query_spec(self, query: Query) -> QuerySpec:
+        feature, window = query.feature, query.feature.window
+        cached = window.kind == "tumbling" and feature.agg in FINISH and feature.agg != "count"
+        return QuerySpec(
+            history=self.open(feature.history),
+            need=feature.agg,
+            window=window.kind,
+            length=window.length_ms,
+            delay=window.delay_ms,
+            count=window.count,
+            gap=window.gap_ms,
+            block=self.open(feature.block) if feature.block else 0,
+            markers=self.open(feature.markers) if feature.markers else 0,
+            edge=_edge(f"{window.length_ms}{window.timezone}") if cached else "",
+            at=in_lua(query.at),
+        )
+
+    def sliding_windows(self, history: History) -> list[SlidingWindow]:
+        groups: dict[tuple[int, int, bool], dict[str, int]] = {}
+        for query in self.sliding[history]:
+            window = query.feature.window
+            group = groups.setdefault((window.length_ms, window.delay_ms, query.feature.include_current), {})
+            group[query.feature.agg] = query.result_at
+        summed, pieced = self._totals_and_pieces(history)
+        starts = dict(zip(summed + pieced, places_in_tree_reading(len(summed), len(pieced)), strict=True))
+        return [
+            SlidingWindow(
+                length,
+                delay,
+                holds_current,
+                summed=(length, delay) in summed,
+                reading_at=starts[Span(length, delay)],
+                count_at=results.pop("count", None),
+                sum_at=results.pop("sum", None),
+                others=tuple((at, FINISH[agg]) for agg, at in results.items()),
+            )
+            for (length, delay, holds_current), results in groups.items()
+        ]
+
+    def query_readers(self) -> list[tuple[int, Callable[[Any], Value]]]:
+        return [(query.result_at, READ[query.feature.agg]) for query in self.before + self.after]
