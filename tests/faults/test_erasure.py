@@ -10,7 +10,7 @@ FEATURES = """
   n: {agg: count, by: card_id, window: 30d}
   shop: {agg: count, by: merchant_id, window: 30d}
   spent: {agg: sum, of: amount, by: device, where: 'status != "declined"', window: 30d}"""
-REVIEW = "[{id: big, when: amount > 100, action: review, reason: '{card_id}'}]"
+REVIEW = "[{id: big, when: amount > 100 and n > 0, action: review, reason: '{card_id}'}]"
 RULES = rules(FEATURES, REVIEW, "fields: {device: string}")
 
 

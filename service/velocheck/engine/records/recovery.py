@@ -56,4 +56,7 @@ class Recovery:
                 self._last_complaint = problem.detail
                 log.error("An event that was left pending cannot be finished: %s", problem.detail)
             return False
+        except Exception:
+            log.exception("An event that was left pending cannot be finished")
+            return False
         return True

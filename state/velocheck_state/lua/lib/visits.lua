@@ -57,7 +57,8 @@ local function write(h, histories, t, now, id, label, value)
   end
 end
 
--- Returns {1 if the event is late else 0, the sliding readings, the queries before the write, those after it}.
+-- Gives {1 if the event is late else 0, the sliding readings, the queries before the write, those after it}.
+-- An event that was `received` before its entity was erased only reads it.
 local function visit_entity(plan, key, visit, base, t, now, id, label, received)
   local histories, reading, reorder = open_entity(key, visit), {0}, plan.reorder
   for i = 1, #histories do
@@ -69,22 +70,24 @@ local function visit_entity(plan, key, visit, base, t, now, id, label, received)
     if spec.parent then prepare_block(h, histories[spec.parent], t, now, id) end
   end
   if visit.before then read_all(reading, histories, visit.before, base, t, reorder) end
-  for i = 1, #histories do
-    local at = histories[i].spec.at
-    if at and ARGV[base + at] ~= '' then write(histories[i], histories, t, now, id, label, ARGV[base + at]) end
+  if not (received and received <= erased_at(key)) then
+    for i = 1, #histories do
+      local at = histories[i].spec.at
+      if at and ARGV[base + at] ~= '' then write(histories[i], histories, t, now, id, label, ARGV[base + at]) end
+    end
   end
   if visit.after then read_all(reading, histories, visit.after, base, t, reorder) end
   close_entity(plan, key, visit, histories, now)
   return reading
 end
 
--- Runs each visit of the event whose arguments follow ARGV[base]. Returns {now, a reading or 0 for each visit}.
+-- Runs each visit of the event whose arguments follow ARGV[base]. Gives {now, a reading or 0 for each visit}.
 local function visit_all(plan, base, now)
   local t, id, received = read_stamp(base)
   local label, readings = pack('<i8i8c8', t, now, id), {now}
   for i, visit in ipairs(plan.visits) do
     local key = ARGV[base + visit.at]
-    if key == '' or (received and not visit.list and received <= erased_at(key)) then
+    if key == '' then
       readings[i + 1] = 0
     elseif visit.list then
       readings[i + 1] = {call('HGET', key, ARGV[base + visit.at + 1]) or ''}
