@@ -17,7 +17,7 @@ from velocheck_loadtest.chaos.faults import FAULTS
 from velocheck_loadtest.chaos.ledger import Violation
 from velocheck_loadtest.chaos.model import decisions, violations
 from velocheck_loadtest.chaos.plan import Plan
-from velocheck_loadtest.processes import RunError
+from velocheck_loadtest.processes import RunError, unwind_on_termination
 
 _LEAST_A_FAULT = 200
 
@@ -42,6 +42,7 @@ def main(
     from velocheck_loadtest.chaos.run import run
 
     plan = Plan(seed, transactions, faults, longest_fault, cluster, tuple(command))
+    unwind_on_termination()
     folder = Path(tempfile.mkdtemp(prefix="velocheck-chaos-"))
     try:
         ledger = asyncio.run(run(plan, folder, say))
