@@ -23,11 +23,14 @@ LARGE_SLICES_BYTES = 8 << 20
 SMALL_SLICES_BYTES = 4 << 20
 _SMALL_SLICE_BYTES = 256 << 10
 _LONGEST_STRING = 1024
+_USUAL_ITEM_BYTES = 64
 _TURN_S = 0.0005
 _OVERLOAD_PAUSE_S = 0.1
 _OVERLOAD_PAUSES = 50
 
 T = TypeVar("T")
+Item = bytes | Body | Problem
+"""A transaction as it was sent, or as `read_or_refuse` gave it to a caller that counts its memory."""
 
 
 class Slice(NamedTuple):
@@ -43,7 +46,7 @@ def slices(ruleset: RuleSet, sizes: Sequence[int]) -> Iterator[Slice]:
     start = memory = 0
     fixed, placeholders = answer_bytes(ruleset), _placeholders(ruleset)
     for stop, size in enumerate(sizes, start=1):
-        memory += parsed_bytes(size) + fixed + placeholders * min(size, _LONGEST_STRING)
+        memory += fixed + parsed_bytes(size) + placeholders * min(size, _LONGEST_STRING)
         if memory >= SLICE_BYTES or stop == len(sizes):
             yield Slice(start, stop, memory)
             start, memory = stop, 0
@@ -79,13 +82,14 @@ class Bulk:
         self._small, self._large = _Budget(SMALL_SLICES_BYTES), _Budget(LARGE_SLICES_BYTES)
 
     async def score(
-        self, items: Sequence[bytes], read: Callable[[bytes], Body], write: Callable[[Answer | Problem], bytes]
+        self, items: Sequence[Item], read: Callable[[bytes], Body], write: Callable[[Answer | Problem], bytes]
     ) -> AsyncGenerator[list[bytes], None]:
         """The written results of each slice, in order. An item that `read` refuses has its `Problem` as its result.
 
         Raises a 503 `Problem` if the engine is too busy to begin. A list that has begun waits for the engine instead.
         """
-        for start, stop, memory in slices(self._engine.ruleset, [len(item) for item in items]):
+        sizes = [len(item) if type(item) is bytes else _USUAL_ITEM_BYTES for item in items]
+        for start, stop, memory in slices(self._engine.ruleset, sizes):
             try:
                 written = await self._score_when_admitted(items[start:stop], memory, read, write, begun=start > 0)
             except Problem as overload:
@@ -97,14 +101,14 @@ class Bulk:
 
     async def _score_when_admitted(
         self,
-        items: Sequence[bytes],
+        items: Sequence[Item],
         memory: int,
         read: Callable[[bytes], Body],
         write: Callable[[Answer | Problem], bytes],
         begun: bool,
     ) -> list[bytes]:
         async with (self._small if memory <= _SMALL_SLICE_BYTES else self._large).taking(memory):
-            parsed = [_read_or_refuse(read, item) async for item in in_turns(items)]
+            parsed = [read_or_refuse(read, item) if isinstance(item, bytes) else item async for item in in_turns(items)]
             bodies = [item for item in parsed if not isinstance(item, Problem)]
             scored = iter(await self._score_many(bodies, _OVERLOAD_PAUSES if begun else 0))
             return [write(item if isinstance(item, Problem) else next(scored)) async for item in in_turns(parsed)]
@@ -118,7 +122,7 @@ class Bulk:
         return await self._engine.score_many(bodies)
 
 
-def _read_or_refuse(read: Callable[[bytes], Body], item: bytes) -> Body | Problem:
+def read_or_refuse(read: Callable[[bytes], Body], item: bytes) -> Body | Problem:
     try:
         return read(item)
     except Problem as problem:

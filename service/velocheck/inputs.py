@@ -15,6 +15,7 @@ MAX_BATCH_ITEMS = 1000
 MAX_BATCH_BYTES = 4 * 1024 * 1024
 MAX_PARSED_VALUES = 256
 """A body with more values than this waits as bytes. Parsed, 64 KiB of tiny values would take 2.6 MB."""
+PARSED_BYTES_PER_BYTE = 40
 
 Body = Mapping[str, Any]
 
@@ -55,7 +56,7 @@ def parse_object(data: bytes) -> Body:
 
 def parsed_bytes(size: int) -> int:
     """The most memory that a body of this size takes while it waits. Python may keep a character in four bytes."""
-    return min(40 * size, 256 * MAX_PARSED_VALUES + 4 * size)
+    return min(PARSED_BYTES_PER_BYTE * size, 256 * MAX_PARSED_VALUES + 4 * size)
 
 
 class BulkyBody(Body):

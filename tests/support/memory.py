@@ -21,6 +21,7 @@ class Growth:
     @classmethod
     def of_worker(cls, service, most):
         """For a service with one worker and a Redis of the test's."""
+        service.get("/readyz")  # An earlier test may have killed the worker, and this waits for the next.
         (worker,) = psutil.Process(service.process.pid).children()
         return cls(worker, most)
 

@@ -52,7 +52,10 @@ def split_stream_request(data: bytes) -> list[bytes]:
     for _ in range(_MAX_REQUEST_FIELDS):
         if at >= len(data):
             break
-        tag, start, at = _field_at(data, at)
+        if data[at] == _TRANSACTION_TAG and at + 1 < len(data) and data[at + 1] < 0x80:  # The usual, short one.
+            tag, start, at = _TRANSACTION_TAG, at + 2, at + 2 + data[at + 1]
+        else:
+            tag, start, at = _field_at(data, at)
         if tag == _TRANSACTION_TAG:
             if len(transactions) == MAX_BATCH_ITEMS:
                 raise Problem(413, f"transactions: a request may hold no more than {MAX_BATCH_ITEMS:,}")
@@ -88,6 +91,8 @@ def _varint_at(data: bytes, at: int) -> tuple[int, int]:
 
 def _kept_small(decode: Callable[[bytes], dict[str, Any]], data: bytes) -> Body:
     body = decode(data)
+    if len(data) < 2 * MAX_PARSED_VALUES:
+        return body
     original = body.get("transaction")
     values = len(body) + (len(original) if isinstance(original, dict) else 0)
     return BulkyBody(decode, data) if values > MAX_PARSED_VALUES else body

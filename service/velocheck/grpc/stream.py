@@ -2,15 +2,16 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing, nullcontext
+from typing import NamedTuple
 
-from velocheck.bulk import Bulk, answer_bytes
+from velocheck.bulk import Bulk, Item, answer_bytes, read_or_refuse
 from velocheck.engine import Engine
 from velocheck.errors import Problem
 from velocheck.grpc.requests import split_stream_request, transaction_reader
 from velocheck.grpc.responses import write_result
-from velocheck.inputs import MAX_BODY_BYTES
+from velocheck.inputs import MAX_BODY_BYTES, PARSED_BYTES_PER_BYTE
 
 # A stream stops reading while this many transactions, or bytes of them, are read and not yet answered.
 MAX_IN_FLIGHT = 256
@@ -22,6 +23,12 @@ MAX_RESPONSE_BYTES = 24 << 20
 _READ_AHEAD_BYTES = 8 << 20
 _LARGE_RESPONSE_BYTES = 8 << 20
 _ITEM_BYTES = 48
+_PARSED_AT_ONCE_BYTES = 32 << 10
+
+
+class _Request(NamedTuple):
+    items: Sequence[Item]
+    memory: int
 
 
 class Shared:
@@ -47,7 +54,7 @@ class Stream:
         self._in_flight = self._in_flight_bytes = 0
         self._request_bytes = self._response_bytes = 0
         self._room = asyncio.Event()
-        self._requests: asyncio.Queue[list[bytes] | None] = asyncio.Queue()
+        self._requests: asyncio.Queue[_Request | None] = asyncio.Queue()
         self._responses: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._reader = asyncio.create_task(self._read_all(read))
         self._reader.add_done_callback(lambda _: self._requests.put_nowait(None))
@@ -85,18 +92,25 @@ class Stream:
             if len(data) > MAX_BODY_BYTES and self._shared.request_bytes + len(data) > REQUESTS_BYTES:
                 del data
                 raise _crowded("requests", REQUESTS_BYTES)
-            self._admit(split_stream_request(data))
+            self._admit(data)
             del data
             while self._in_flight and not self._may_read_ahead():
                 self._room.clear()
                 await self._room.wait()
 
-    def _admit(self, request: list[bytes]) -> None:
-        weight, size = max(len(request), 1), _size_of(request)
-        self._sizes.append((weight, size))
+    def _admit(self, data: bytes) -> None:
+        items = split_stream_request(data)
+        if len(data) <= _PARSED_AT_ONCE_BYTES and self._shared.request_bytes < _READ_AHEAD_BYTES:
+            # This is done while Redis works on the request before, which makes a stream of small requests faster.
+            read = transaction_reader(self._shared.engine.ruleset)
+            request = _Request([read_or_refuse(read, item) for item in items], PARSED_BYTES_PER_BYTE * len(data))
+        else:
+            request = _Request(items, len(data) + _ITEM_BYTES * len(items))
+        weight = max(len(items), 1)
+        self._sizes.append((weight, len(data)))
         self._in_flight += weight
-        self._in_flight_bytes += size
-        self._count(requests=size)
+        self._in_flight_bytes += len(data)
+        self._count(requests=request.memory)
         self._requests.put_nowait(request)
 
     def _may_read_ahead(self) -> bool:
@@ -114,8 +128,9 @@ class Stream:
         """Scores all the requests that wait as one list. False once the last has been scored."""
         waiting = [await self._requests.get()]
         waiting += [self._requests.get_nowait() for _ in range(self._requests.qsize())]
-        lengths = deque(len(request) for request in waiting if request is not None)
-        items = [item for request in waiting for item in request or ()]
+        requests = [request for request in waiting if request is not None]
+        lengths = deque(len(request.items) for request in requests)
+        items = [item for request in requests for item in request.items]
         large = max(lengths, default=0) * answer_bytes(self._shared.engine.ruleset) > _LARGE_RESPONSE_BYTES
         made: list[bytes] = []
         self._queue_whole_responses(made, lengths)
@@ -125,10 +140,10 @@ class Stream:
                 made += results
                 self._check_room(made[: lengths[0]])
                 self._queue_whole_responses(made, lengths)
-        self._count(requests=-_size_of(items))
+        self._count(requests=-sum(request.memory for request in requests))
         return waiting[-1] is not None
 
-    async def _score(self, items: list[bytes]) -> AsyncGenerator[list[bytes], None]:
+    async def _score(self, items: list[Item]) -> AsyncGenerator[list[bytes], None]:
         read = transaction_reader(self._shared.engine.ruleset)
         try:
             async with aclosing(self._shared.bulk.score(items, read, write_result)) as scored:
@@ -158,10 +173,6 @@ class Stream:
         self._in_flight -= weight
         self._in_flight_bytes -= size
         return True
-
-
-def _size_of(items: list[bytes]) -> int:
-    return sum(map(len, items)) + _ITEM_BYTES * len(items)
 
 
 def _crowded(what: str, limit: int) -> Problem:

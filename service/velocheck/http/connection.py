@@ -62,7 +62,9 @@ class _Exchange:
 class _Flow(FlowControl):
     """Uvicorn resumes reading whenever the app asks for a body, even if later requests are waiting already."""
 
-    blocked = False
+    def __init__(self, transport: asyncio.Transport) -> None:
+        super().__init__(transport)
+        self.blocked = False
 
     def block(self) -> None:
         self.blocked = True
