@@ -8,7 +8,9 @@ from velocheck_loadtest.bench.scenarios import (
     backtest,
     beava,
     console,
+    direct,
     flink,
+    floods,
     latency,
     link,
     long_key,
@@ -19,6 +21,7 @@ from velocheck_loadtest.bench.scenarios import (
 
 SCENARIOS: dict[str, Callable[[Lab], Outcome]] = {
     "rate": rates.rate,
+    "direct": direct.direct,
     "shipped": rates.shipped,
     "rules": rates.rules,
     "cards": rates.cards,
@@ -29,6 +32,7 @@ SCENARIOS: dict[str, Callable[[Lab], Outcome]] = {
     "pauses": latency.pauses,
     "window": latency.window,
     "overload": latency.overload,
+    "floods": floods.floods,
     "console": console.console,
     "key-size": long_key.key_size,
     "worst-cases": long_key.worst_cases,
