@@ -36,7 +36,9 @@ class Keys:
         self.prefix = f"velocheck:{FORMAT}:{namespace}:".encode()
         self.records = self.prefix + b"d:"
         self.log = self.prefix + b"log"
-        self.pending = b"%bpending:{%b}" % (self.prefix, self.log)  # The hash tag puts it in the log's slot.
+        self.pending = self.prefix + b"pending"
+        self.cluster_pending = b"%b:{%b}" % (self.pending, self.log)  # The hash tag puts it in the log's slot.
+        self.any_reports = self.prefix + b"reports"
         self.reports_start = self.prefix + b"reports:{"
         self.reviews = self.prefix + b"reviews"
         self.lingering = self.prefix + b"lingering"

@@ -17,10 +17,11 @@ return function()
 {body}
 end
 end
-redis.register_function('{name}', function(keys, args)
+local function callback(keys, args)
   KEYS, ARGV, main = keys, args, main or build()
   return #args == 0 or main()
-end)
+end
+redis.register_function{{function_name = '{name}', callback = callback, flags = {{{flags}}}}}
 """
 """The library is built at the first call, since `struct` and `redis.call` are out of reach while Redis loads it."""
 
@@ -55,24 +56,26 @@ def _script(name: str, flags: str = "") -> Script:
     return Script("\n".join([f"#!lua flags={flags}" if flags else "#!lua", _library(body), body]))
 
 
-def _resident(name: str) -> Script:
+def _resident(name: str, flags: str = "") -> Script:
     """A script that is also a function. A script makes its library anew at every call, and a function keeps it."""
-    body, source = _read(name), _script(name).source
+    body, source = _read(name), _script(name, flags).source
     function = f"velocheck_{name}_{sha1((_FUNCTION + source).encode(), usedforsecurity=False).hexdigest()[:16]}"
-    return Script(source, Function(function, _FUNCTION.format(name=function, library=_library(body), body=body)))
+    library = _FUNCTION.format(name=function, library=_library(body), body=body, flags=flags and repr(flags))
+    return Script(source, Function(function, library))
 
 
 COUNT = _resident("count")
-FINISH = _script("finish", "allow-oom")
+FINISH = _resident("finish", "allow-oom")
 PLACE = _resident("place")
 RECALL = _script("recall", "no-writes")
 REPLACE = _script("replace", "allow-oom")
-OVERDUE = _script("overdue", "allow-oom")
+UNPEND = _script("unpend", "allow-oom")
 LOCATE = _script("locate", "allow-oom")
 
 CLAIM = _script("claim")
 NOTE = _script("note", "allow-oom")
 VISIT = _resident("visit")
+OVERDUE = _script("overdue", "allow-oom")
 LOG = _script("log", "allow-oom")
 
 TIMELINE = _script("timeline", "allow-oom")

@@ -185,3 +185,24 @@ async def test_a_review_that_is_marked_after_keep_decisions_can_be_read_and_corr
         assert (await engine.decisions.get(review["id"])).facts["fraud"] is False
         await until_forgotten(engine, review["id"])
         assert time.monotonic() - marked > 1.4
+
+
+async def test_a_report_that_loses_a_race_and_dies_undoes_no_other(redis_url):
+    features = """
+  frauds: {agg: count, by: card_id, where: fraud, window: 1d}
+  standing: {agg: count, by: card_id, where: 'status != "declined"', window: 1d}"""
+    name, body = namespace(), payment()
+    async with running(rules(features), redis_url, name) as slow, running(rules(features), redis_url, name) as other:
+        await slow.score(body)
+        store = slow._state.store
+        place = store.place
+
+        async def overtaken_then_killed(plan, requests):
+            await other.feedback({"id": body["id"], "status": "declined"})
+            await place(plan, requests)
+            raise SystemError
+
+        store.place = overtaken_then_killed
+        with pytest.raises(SystemError):
+            await slow.feedback({"id": body["id"], "fraud": True})
+        assert (await other.score(payment(1))).features["standing"] == 1

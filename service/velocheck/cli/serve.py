@@ -70,8 +70,9 @@ def command(
         _require_choices(host, keys=no_auth or not access.open, rules=bool(rules), state=bool(redis or data))
 
     from velocheck.logs import configure_logs
-    from velocheck.server.settings import Settings, StartupError, Tls
+    from velocheck.server.settings import Settings, StartupError
     from velocheck.server.supervisor import serve
+    from velocheck.tls import Tls
     from velocheck_rules import RuleError
 
     configure_logs(log_level, log_format)

@@ -11,7 +11,7 @@ from velocheck.access import Access
 from velocheck.engine import Engine
 from velocheck.grpc.scoring import SERVICE, Scoring
 from velocheck.inputs import MAX_BATCH_BYTES
-from velocheck.server.settings import Tls
+from velocheck.tls import Tls
 
 DRAIN_S = 5.0
 MAX_CONNECTIONS = 1024

@@ -5,7 +5,8 @@ import socket
 import ssl
 import sys
 
-from velocheck.server.settings import StartupError, Tls
+from velocheck.server.settings import StartupError
+from velocheck.tls import Tls
 
 BACKLOG = 4096
 

@@ -2,21 +2,13 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from velocheck.access import Access
+from velocheck.tls import Tls
 
 
 class StartupError(Exception):
     """The server cannot start. The message names the cause and the remedy."""
-
-
-class Tls(NamedTuple):
-    """PEM files. With `client_ca`, callers must show a certificate that it signed."""
-
-    cert: Path
-    key: Path
-    client_ca: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import struct
 from typing import NamedTuple
 
 from velocheck_state import scripts
-from velocheck_state.keys import Keys
+from velocheck_state.keys import LONGEST_MS, Keys
 from velocheck_state.link import Link
 
 _VERSION = struct.Struct("<I")
@@ -24,6 +24,10 @@ class Reports:
     async def get(self, record_key: bytes) -> Reported:
         stored = await self._link.call("GET", self._keys.reports(record_key))
         return Reported(_VERSION.unpack_from(stored)[0], stored[_VERSION.size :]) if stored else Reported()
+
+    async def expect_payment(self) -> None:
+        """Must come before storing a report that a payment may yet take over, so that counting looks for it."""
+        await self._link.call("SET", self._keys.any_reports, 1, "PX", LONGEST_MS)
 
     async def replace(self, record_key: bytes, version: int, content: bytes, ttl_ms: int) -> bool:
         """Stores the version that follows `version`, unless somebody else has."""

@@ -13,18 +13,20 @@ local pending_record, open_record = records.pending_record, records.open_record
 local call, sub = redis.call, string.sub
 
 local plan, started = read_plan(), clock()
-local replies, pending, second = {}, {}, string.format('%d', started / 1000000)
+local replies, pending = {}, {}
+-- Most namespaces never have a report that waits for its payment, and are spared a look for each event.
+local any_reports = call('EXISTS', plan.any_reports) == 1
 
 local function count(base, now)
   if not plan.pending_ttl then return visit_all(plan, base, now) end
   local key = ARGV[base + RECORD_AT]
-  local earlier, reported = unpack(call('MGET', key, plan.reports .. key .. '}'))
+  local earlier = call('GET', key)
   if earlier then return {KNOWN, open_record(earlier)} end
   local readings = visit_all(plan, base, now)
   call('SET', key, pending_record(now, ARGV[base + CLAIM_AT], readings), 'PX', plan.pending_ttl)
-  pending[#pending + 1] = second
   pending[#pending + 1] = sub(key, -ID_CHARS)
-  return reported and {REPORTED, readings} or readings
+  if any_reports and call('EXISTS', plan.reports .. key .. '}') == 1 then return {REPORTED, readings} end
+  return readings
 end
 
 for base = PREAMBLE, #ARGV - 1, plan.width do
@@ -33,7 +35,7 @@ for base = PREAMBLE, #ARGV - 1, plan.width do
   replies[#replies + 1] = reply
 end
 if plan.pending and #pending > 0 then
-  call('ZADD', plan.pending, unpack(pending))
+  call('SADD', plan.pending, unpack(pending))
   call('PEXPIRE', plan.pending, plan.pending_ttl)
 end
 return replies

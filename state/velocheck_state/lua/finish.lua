@@ -10,7 +10,7 @@ local pending, log, reviews, oldest, ttl = unpack(ARGV, 1, 5)
 
 local replies, ids, last_byte = {}, {}, tostring(RECORD_HEADER - 1)
 for at = 6, #ARGV, 4 do
-  local key, header, final, review = unpack(ARGV, at, at + 3)
+  local key, header, final, review = ARGV[at], ARGV[at + 1], ARGV[at + 2], ARGV[at + 3]
   local waiting = call('GETRANGE', key, '0', last_byte) == header
   if waiting then
     ids[#ids + 1] = sub(key, -ID_CHARS)
@@ -23,7 +23,7 @@ for at = 6, #ARGV, 4 do
   replies[#replies + 1] = waiting and 1 or 0
 end
 if #ids > 0 then
-  call('ZREM', pending, unpack(ids))
+  call('SREM', pending, unpack(ids))
   if log ~= '' then
     call('XADD', log, 'MINID', '~', oldest, '*', 'ids', concat(ids))
     call('PEXPIRE', log, ttl)

@@ -1,4 +1,5 @@
--- Finds records that have been pending for too long, and counts their wait anew so that other workers leave them be.
+-- Finds a cluster's records that have been pending for too long, and counts their wait anew so that other workers leave
+-- them be.
 -- Takes the pending set's key, then how many seconds are too long, and how many entries to give. Gives those entries.
 local clock = require('clock').clock
 local call, floor = redis.call, math.floor

@@ -82,7 +82,7 @@ class ClusterStore(Store):
         return asyncio.gather(*[self._finish(plan, final, self._replace(plan, final), log_from_ms) for final in finals])
 
     async def overdue(self, patience_s: int, limit: int) -> list[Record]:
-        entries = await self._link.run(scripts.OVERDUE, [self._keys.pending], [patience_s, limit])
+        entries = await self._link.run(scripts.OVERDUE, [self._keys.cluster_pending], [patience_s, limit])
         for _ in range(min(len(self._unnoted), 10 * limit)):
             self._note(self._unnoted.popitem(last=False)[0])
         found = await asyncio.gather(
@@ -93,7 +93,7 @@ class ClusterStore(Store):
             if isinstance(record, Record) and _entry(record) == entry:
                 records.append(record)
             elif not isinstance(record, BaseException):  # One whose node is down keeps its entry for a later turn.
-                await self._link.call("ZREM", self._keys.pending, entry)
+                await self._link.call("ZREM", self._keys.cluster_pending, entry)
         return records
 
     async def publish(self, record: Record, timing: Timing, review: bool, log_from_ms: int | None) -> None:
@@ -129,7 +129,7 @@ class ClusterStore(Store):
 
     def _note(self, entry: bytes) -> None:
         """Nobody waits for this, so that an outage of the log's node degrades no answer. `overdue` tries it again."""
-        call = self._link.run(scripts.NOTE, [self._keys.pending], [entry, PENDING_MS])
+        call = self._link.run(scripts.NOTE, [self._keys.cluster_pending], [entry, PENDING_MS])
         call.add_done_callback(partial(self._noted, entry))
 
     def _noted(self, entry: bytes, call: asyncio.Future[Any]) -> None:
@@ -159,7 +159,7 @@ class ClusterStore(Store):
     async def _log(self, record: Record, timing: Timing, review: bool, log_from_ms: int | None) -> None:
         oldest = b"" if log_from_ms is None else b"%d" % log_from_ms
         arguments = (_entry(record), record.arrived_ms, oldest, timing.record_ttl_ms, PENDING_MS)
-        await self._link.run(scripts.LOG, [self._keys.pending, self._keys.log], arguments)
+        await self._link.run(scripts.LOG, [self._keys.cluster_pending, self._keys.log], arguments)
         self._unnoted.pop(_entry(record), None)
         if timing.record_ttl_ms < _UNLOGGED_MS and not review:
             await self._link.call("PEXPIRE", record.key, timing.record_ttl_ms)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from velocheck_state import scripts
-from velocheck_state.constants import ID_CHARS
 from velocheck_state.decisions.records import Record
 from velocheck_state.link import ReplyError, Unavailable
 from velocheck_state.windows.plan import Plan, Timing
@@ -43,15 +42,16 @@ class NodeStore(Store):
         return self._link.run(scripts.FINISH, (), arguments)
 
     async def overdue(self, patience_s: int, limit: int) -> list[Record]:
-        names = await self._link.run(scripts.OVERDUE, [self._keys.pending], [patience_s, limit])
+        """The pending set holds little more than the events in flight, so a sample of it finds what is left behind."""
+        names = await self._link.call("SRANDMEMBER", self._keys.pending, limit)
         records = await asyncio.gather(*[self._records.get(self._keys.records + name) for name in names])
-        if gone := [name for name, record in zip(names, records, strict=True) if record is None]:
-            await self._link.call("ZREM", self._keys.pending, *gone)
-        return [record for record in records if record]
+        if finished := [name for name, record in zip(names, records, strict=True) if not record or record.version]:
+            await self._link.run(scripts.UNPEND, (), [self._keys.pending, self._keys.records, *finished])
+        pending = [record for record in records if record and not record.version]
+        return [record for record in pending if record.seen_us - record.arrived_us > patience_s * 1_000_000]
 
     async def publish(self, record: Record, timing: Timing, review: bool, log_from_ms: int | None) -> None:
-        """Whoever made the record final also logged it, in the same script."""
-        await self._link.call("ZREM", self._keys.pending, record.key[-ID_CHARS:])
+        """Nothing is left to do, since the script that makes a record final also logs it."""
 
     async def place(self, plan: Plan, requests: Sequence[Request]) -> list[int]:
         counts: list[int] = await self._link.run(scripts.PLACE, (), call_arguments(plan.preamble, requests))

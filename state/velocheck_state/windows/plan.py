@@ -116,6 +116,7 @@ class Plan:
             inexact_times=self._inexact_times,
             pending_ttl=str(timing.pending_ttl_ms) if timing.remember_ms else "",
             pending="" if timing.slack_ms else self._keys.pending.decode(),  # Nobody finishes what a replay leaves.
+            any_reports=self._keys.any_reports.decode(),
             reports=self._keys.reports_start.decode(),
         )
         self.preamble = preamble(spec, timing.retired)

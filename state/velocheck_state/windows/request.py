@@ -25,7 +25,9 @@ RECORD_ID, ZERO = STAMP_AT, STAMP_AT + 1
 class Request(list[bytes]):
     """One event's arguments. A key or a value that is b"" is missing, and its visit or its write is left out."""
 
-    overflowed = False
+    __slots__ = ("overflowed",)
+
+    overflowed: bool
     """Whether a number was left out for being too large."""
 
     @property
@@ -138,8 +140,7 @@ class Layout:
                 parts.append(b"")
                 overflowed = True
         request = Request(self._pick(parts))
-        if overflowed:
-            request.overflowed = True
+        request.overflowed = overflowed
         for at, slot in self._conditions:
             if values[slot] is not True:
                 request[at] = b""

@@ -99,5 +99,7 @@ class PlanSpec(Spec):
     """Without it, ids are neither checked nor recorded."""
     pending: str = ""
     """The key of the pending set."""
+    any_reports: str = ""
+    """The key that exists if any id has reports that wait for their payment."""
     reports: str = ""
     """How the key of an id's reports starts."""

@@ -37,6 +37,7 @@ class LaterFacts:
     async def amend(self, key: bytes, report: Mapping[str, Any], sent: Mapping[str, Any] | None = None) -> Facts | None:
         """Applies reported facts to a transaction, and gives all its facts. None if it is not `remembered`.
 
+        An empty report puts every history right.
         Fields declared since then are not in its record. Without the transaction as `sent`, what reads them is left be.
         """
         while record := await self.remembered(key, sent):
@@ -46,7 +47,9 @@ class LaterFacts:
             await self._rules.meet(claim.ruleset, record.arrived_ms)
             for rules in self._rules.recent:  # A rule change may yet be rolled back, or not have reached everyone.
                 row, unknown = _row_now(made_by, claim, rules.ruleset.transaction, sent)
-                histories = {h for h in rules.facts_read.keys() - placed if unknown.isdisjoint(rules.fields_read[h])}
+                # The other histories are left alone, since these facts may be older than another report's.
+                concerned = {h for h, read in rules.facts_read.items() if not (report and read.isdisjoint(report))}
+                histories = {h for h in concerned - placed if unknown.isdisjoint(rules.fields_read[h])}
                 await self.place(rules, row, claim.pins, facts, claim.received_us(record), histories)
                 placed |= histories
             if await self._state.records.replace(record, record.successor(record.claim, write_outcome(outcome))):

@@ -14,7 +14,7 @@ from velocheck_state import Record, State
 
 OVERDUE_S = 5
 """A live worker finishes a record within milliseconds, or within seconds if its connection has to be given up."""
-_STEP, _MOST_STEPS = 32, 100
+_STEP, _MOST_STEPS = 64, 100
 
 log = logging.getLogger(__name__)
 

@@ -40,6 +40,7 @@ class Unremembered:
 
     async def report(self, rules: BoundRules, key: bytes, claim: Claim, facts: Mapping[str, Any]) -> int:
         """Keeps the facts, and applies them to the features that read no others. Gives the time that it used."""
+        await self._state.reports.expect_payment()
         while True:
             version, payments, payment = await self._read(rules, key, claim)
             if payment is None:
