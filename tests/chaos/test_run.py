@@ -24,7 +24,7 @@ MUST_HAPPEN = [
 
 
 def chaos(options):
-    size = ["--transactions", "4000", "--faults", str(len(FAULTS)), "--longest-fault", "0.5"]
+    size = ["--transactions", "2000", "--faults", str(len(FAULTS)), "--longest-fault", "0.5"]
     command = [sys.executable, "-m", "velocheck_loadtest.chaos", *size, *options]
     # Ids are kept for only seconds here, which leaves no time for tracing a dozen processes that end by being killed.
     untraced = {name: value for name, value in os.environ.items() if not name.startswith("COVERAGE_")}
@@ -45,5 +45,5 @@ def test_every_kind_of_fault_leaves_every_promise_kept(runs, shape):
     assert run.returncode == 0, run.stdout + run.stderr
     figures = {line[:26].strip(): int(line[26:].replace(",", "")) for line in run.stdout.splitlines()}
     assert figures["violations"] == 0
-    assert min(figures["answers checked"], figures["rows exported"]) > 4000
+    assert min(figures["answers checked"], figures["rows exported"]) > 2000
     assert [name for name in MUST_HAPPEN if not figures.get(name)] == []

@@ -1,6 +1,5 @@
 """`python -m velocheck_loadtest.chaos`."""
 
-import asyncio
 import shlex
 import shutil
 import sys
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+import uvloop
 
 from velocheck.cli.options import fail, say
 from velocheck_loadtest.chaos.faults import FAULTS
@@ -19,7 +19,7 @@ from velocheck_loadtest.chaos.model import decisions, violations
 from velocheck_loadtest.chaos.plan import Plan
 from velocheck_loadtest.processes import RunError, unwind_on_termination
 
-_LEAST_A_FAULT = 200
+_LEAST_A_FAULT = 100
 
 
 def main(
@@ -45,7 +45,7 @@ def main(
     unwind_on_termination()
     folder = Path(tempfile.mkdtemp(prefix="velocheck-chaos-"))
     try:
-        ledger = asyncio.run(run(plan, folder, say))
+        ledger = uvloop.run(run(plan, folder, say))
     except* RunError as errors:
         fail(f"{_first(errors)}\nLogs and data are in {folder}")
     found = [*violations(ledger), *decisions.check(ledger, plan.keep_decisions_s)]
