@@ -53,6 +53,7 @@ class _Run:
             stories = Stories(self._stack, self._kafka, side, self._chance("stories"), tasks)
             tasks.create_task(self._trickle(stories, side.stream(old=True)))
             await self._rounds(stories)
+            await self._recover()
             stories.ending.set()
         self._announce("waiting for the export")
         await self._recover()
@@ -66,10 +67,10 @@ class _Run:
     async def _rounds(self, stories: Stories) -> None:
         plan, stack, chance = self._plan, self._stack, self._chance("faults")
         payments = self._workload("t", plan.transactions).stream(old=True)
-        # A consumer that meets a fault while it starts refuses to, as it should.
-        self._kafka.send(self._ledger.open(next(payments)))
-        await self._recover()
         for number, name in enumerate(faults.schedule(plan.faults, chance)):
+            # The answer to this shows that the consumer is up. One that meets a fault while it starts gives up.
+            self._kafka.send(self._ledger.open(next(payments)))
+            await self._recover()
             seconds = chance.uniform(0.1, 1) * plan.longest_fault_s
             target = faults.Target(stack, chance.choice(stack.servers), chance.choice(stack.nodes), seconds)
             size = plan.transactions * (number + 1) // plan.faults - plan.transactions * number // plan.faults
@@ -84,9 +85,6 @@ class _Run:
                 await due.wait()
                 self._announce(f"fault {number + 1} of {plan.faults}: {name}")
                 await faults.FAULTS[name](target)
-            if name == "kill the consumer":
-                self._kafka.send(self._ledger.open(next(payments)))
-            await self._recover()
 
     async def _trickle(self, stories: Stories, payments: Iterator[Payment]) -> None:
         for number in count():
