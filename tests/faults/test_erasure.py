@@ -75,3 +75,19 @@ async def test_an_erasure_reaches_a_review_that_has_outlived_its_cards_index(red
         await engine.link.call("DEL", *[key for key in await keys_of(engine) if key.startswith(engine.prefix + b"{")])
         assert (await engine.erase("card_id", "c")).decisions == 2
         assert [await is_remembered(engine, body["id"]) for body in (waiting, marked)] == [False, False]
+
+
+@pytest.mark.parametrize(("field", "value", "n", "spent"), [("card_id", "c", 1, 502), ("device", "d", 2, 2)])
+async def test_a_call_that_arrives_after_its_degraded_answer_does_not_either(redis, line, field, value, n, spent):
+    hasty, name = rules(FEATURES, REVIEW, "fields: {device: string}", deadline="200ms"), namespace()
+    body = payment(0, 500, device="d")
+    async with running(hasty, line.url, name) as slow, running(RULES, redis.url, name) as other:
+        line.requests.clear()
+        assert (await slow.score(body)).degraded
+        await other.erase(field, value)
+        line.heal()
+        await slow.drain(30)
+        await other.feedback({"id": body["id"], "status": "approved", "transaction": body})
+        assert await is_remembered(other, body["id"]) == (field != "card_id")
+        await other.score(payment(1, card_id="another", device="d"))
+        assert await features(other) == {"n": n, "shop": 3, "spent": spent}

@@ -181,7 +181,7 @@ class Engine:
             raise self._outages.note(error) from None
 
     async def _may_be_queued(self, record_key: bytes) -> bool:
-        return self._pipeline.queue.get(record_key) is not None or await self._workers.others_may_hold_events()
+        return record_key in self._pipeline.queue or await self._workers.others_may_hold_events()
 
     def _begin_replay(self, steps: Sequence[Step]) -> None:
         """In a replay, the histories begin at the first event's time."""

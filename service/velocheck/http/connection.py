@@ -82,6 +82,14 @@ class _Flow(FlowControl):
 class Connection(HttpToolsProtocol):
     """A request is `_receiving` from its first byte to its last, and `_answering` from the end of its head."""
 
+    # Uvicorn's attributes alone fill what Python keeps inline in an object. These would be slower in its dictionary.
+    __slots__ = (
+        "_active", "_answering", "_app_bytes", "_backend", "_body_bytes", "_body_left", "_bytes_without_body",
+        "_closed", "_counted", "_evicted", "_exchange", "_fastapi", "_fields", "_head_bytes", "_in_head",
+        "_last_request", "_receiving", "_stand_in", "_timer", "_unread", "_unsent_bytes", "flow", "parser",
+        "server_state", "transport", "url",
+    )  # fmt: skip
+
     flow: _Flow
     _timer: asyncio.TimerHandle
 

@@ -24,6 +24,8 @@ _OK = STATUS_LINE[200] + b"content-type: application/json\r\n"
 
 
 class DirectProtocol(Connection):
+    __slots__ = ("_body", "_check", "_score", "_sheds")
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         engine = self._backend.engine

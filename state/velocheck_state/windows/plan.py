@@ -36,6 +36,7 @@ class Timing:
 
     With a `remember_ms` of 0, which only one node supports, ids are neither checked nor recorded. A replay has a
     `slack_ms`, which lengthens every TTL because event time may pass more slowly than the clock.
+    It has no `deadline_ms`, after which a live event has been answered without Redis.
     """
 
     reorder_ms: int
@@ -45,6 +46,7 @@ class Timing:
     began_ms: Mapping[str, int] = field(default_factory=dict)
     retired: Sequence[str] = field(default=())
     slack_ms: int = 0
+    deadline_ms: int = 0
 
     @property
     def record_ttl_ms(self) -> int:
@@ -112,6 +114,7 @@ class Plan:
             width=self._layout.width,
             reorder=timing.reorder_ms,
             visits=visits + [VisitSpec(at=in_lua(at), list=True) for at in self.lists_at],
+            deadline=timing.deadline_ms,
             retired=bool(timing.retired),
             inexact_times=self._inexact_times,
             pending_ttl=str(timing.pending_ttl_ms) if timing.remember_ms else "",

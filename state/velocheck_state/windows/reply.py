@@ -31,10 +31,12 @@ _TIMES, _VALUES = slice(0, None, 4), slice(3, None, 4)
 def record_of(request: Request, reply: Any) -> Record:
     """From one event's reply in lua/count.lua."""
     first = reply[0]
+    if first > 0:
+        return Record(request.record_key, first, request.claim, reply, 0, None, True)
     if first == KNOWN:
         return parse_record(request.record_key, reply[1])
-    readings = reply[1] if first == REPORTED else reply
-    return Record(request.record_key, readings[0], request.claim, readings, 0, None, True, first == REPORTED)
+    assert first == REPORTED
+    return Record(request.record_key, reply[1][0], request.claim, reply[1], is_new=True, has_reports=True)
 
 
 def join_readings(arrived_us: int, visits: int, replies: Sequence[Sequence[Any]]) -> list[Any]:
@@ -67,6 +69,7 @@ class SlidingHistory(NamedTuple):
     """The windows over one history. The event is in them if it has a value, and is written under the key read."""
 
     windows: Sequence[SlidingWindow]
+    """Shortest first."""
     read_key_at: int
     written_key_at: int
     value_at: int
@@ -138,9 +141,16 @@ def _read_sliding(
     add = subtract = b""
     held, own = values, _int64(current) if current else ()
     last_total, money = 0, _ZERO
+    start, running = visible, 0
     for length, delay, holds_current, summed, reading_at, count_at, sum_at, others in windows:
-        if has_tree and summed:
-            count, total = reading[reading_at], reading[reading_at + 1] + (reading[reading_at + 2] << LIMB_BITS)
+        if summed and (has_tree or not delay):
+            if has_tree:
+                count, total = reading[reading_at], reading[reading_at + 1] + (reading[reading_at + 2] << LIMB_BITS)
+            else:  # Windows come shortest first, so each adds only the events that the one before did not hold.
+                if start and times[start - 1] > end - length:
+                    start, previous = bisect_right(times, end - length), start
+                    running += sum(values[start:previous])
+                count, total = visible - start, running
             if own and holds_current and not delay:
                 count, total = count + 1, total + own[0]
         else:

@@ -1,7 +1,7 @@
 """The arguments of a call, which lua/lib/request.lua reads. No other module knows their places.
 
 A call starts with a plan and the retired histories. A request follows for each event: the key of its record, its claim,
-a stamp with its time and id, and then each key and value that the plan's visits need.
+a stamp with its time, its id and its time of receipt, and then each key and value that the plan's visits need.
 """
 
 import struct
@@ -16,7 +16,7 @@ from velocheck_state.constants import CLAIM_AT, RECORD_AT, REMOVE, RENEW, STAMP_
 from velocheck_state.values import Value
 from velocheck_state.windows.specs import PlanSpec
 
-_int64 = struct.Struct("<q").pack
+_stamp = struct.Struct("<q8sq?").pack
 _bounds = struct.Struct("<qq")
 RECORD_ID, ZERO = STAMP_AT, STAMP_AT + 1
 """Parts that need no input: the end of the id's digest, and the number 0."""
@@ -122,15 +122,13 @@ class Layout:
         self,
         digest: bytes,
         values: Sequence[Value],
-        received_us: int | None = None,
+        received_us: int = 0,
+        tried: bool = False,
         record_key: bytes = b"",
         claim: bytes = b"",
     ) -> Request:
-        """`values` are those of `inputs`. `received_us` is given for an event that was received before this call."""
-        stamp = _int64(values[0]) + digest[:8]
-        if received_us is not None:
-            stamp += _int64(received_us)
-        parts = [record_key, claim, stamp, digest[-8:], b"\0\0\0\0\0\0\0\0"]
+        """`values` are those of `inputs`. An event that has been `tried` may have been written, or part of it."""
+        parts = [record_key, claim, _stamp(values[0], digest, received_us, tried), digest[-8:], b"\0\0\0\0\0\0\0\0"]
         overflowed = False
         for build, slot in self._builders:
             value = values if slot is None else values[slot]

@@ -93,6 +93,7 @@ class PlanSpec(Spec):
     width: int
     reorder: int
     visits: Sequence[VisitSpec]
+    deadline: int = 0
     retired: bool = False
     inexact_times: bool = False
     pending_ttl: str = ""

@@ -150,7 +150,7 @@ class Visit:
                 sum_at=results.pop("sum", None),
                 others=tuple((at, FINISH[agg]) for agg, at in results.items()),
             )
-            for (length, delay, holds_current), results in groups.items()
+            for (length, delay, holds_current), results in sorted(groups.items())
         ]
 
     def query_readers(self) -> list[tuple[int, Callable[[Any], Value]]]:

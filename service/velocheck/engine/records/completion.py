@@ -45,7 +45,7 @@ class Completion:
             if is_fresh:
                 rules = await self._rules.with_id(claim.ruleset)
                 await self._rules.prepare(rules)
-                event = Event(rules.stream(claim.event_type), claim, record.arrived_us)
+                event = Event(rules.stream(claim.event_type), claim, record.arrived_ms)
                 record.readings = await self._state.store.readings(event.stream.plan, event.request, record)
                 if record.readings:
                     return Earlier(made_by, claim, record, event)

@@ -21,14 +21,18 @@ def parse_claim(stream: Stream, body: Mapping[str, Any]) -> Claim:
 
 
 class Event:
-    __slots__ = ("claim", "request", "stream")
+    """`received_ms` is given for the event of a pending record, which has been here before."""
 
-    def __init__(self, stream: Stream, claim: Claim, received_us: int | None = None) -> None:
-        self.stream, self.claim = stream, claim
+    __slots__ = ("claim", "received_ms", "request", "stream")
+
+    def __init__(self, stream: Stream, claim: Claim, received_ms: int | None = None) -> None:
+        received_ms = claim.received_ms or received_ms
+        self.stream, self.claim, self.received_ms = stream, claim, received_ms or stream.clock()
         digest = id_digest(claim.event_type, claim.row[ID])
         inputs = stream.extract(claim.row, NO_FACTS, claim.pins)
-        received_us = claim.received_ms * 1000 if claim.received_ms else received_us
-        self.request = stream.plan.request(digest, inputs, received_us, stream.record_key(digest), write_claim(claim))
+        self.request = stream.plan.request(
+            digest, inputs, self.received_ms * 1000, bool(received_ms), stream.record_key(digest), write_claim(claim)
+        )
 
     def decide(self, record: Record) -> tuple[Outcome, Additions]:
         """Runs the rules on what Redis read."""
@@ -50,7 +54,7 @@ class Event:
     def is_moved_by(self, outcome: Outcome) -> bool:
         """Whether the answer itself takes the transaction into a history, or out of one."""
         stream, claim = self.stream, self.claim
-        if not stream.rules.reads_decision or claim.event_type is not None:
+        if claim.event_type is not None or not stream.rules.reads_decision:
             return False
         before = stream.extract(claim.row, NO_FACTS, claim.pins)
         return bool(before != stream.extract(claim.row, outcome.facts, claim.pins))

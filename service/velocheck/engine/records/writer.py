@@ -12,7 +12,7 @@ from velocheck_state import Final, Record, State
 
 _MOST_IN_A_CALL = 32
 
-Unwritten = Callable[[Event, Record, str | None, BaseException], None]
+Unwritten = Callable[[Event, str | None, BaseException], None]
 """Gets an event that was counted and whose record may still be pending, with the decision given and the cause."""
 
 
@@ -44,12 +44,12 @@ class RecordWriter:
     def send(self) -> None:
         if self._finals and self._stream:
             call = self._state.store.finish(self._stream.plan, self._finals, log_from_ms(self._stream))
-            call.add_done_callback(partial(self._sent, self._finals, self._events))
+            call.add_done_callback(partial(self._sent, self._events))
             self._finals, self._events = [], []
 
     async def write(self, event: Event, record: Record, claim: Claim, outcome: Outcome) -> bool:
         """Stores one record now. False if another worker has finished it first."""
-        final = self._final(event, record, record.claim if claim is event.claim else write_claim(claim), outcome)
+        final = self._final(event, record, write_claim(claim), outcome)
         (stored,) = await self._state.store.finish(event.stream.plan, [final], log_from_ms(event.stream))
         return bool(stored)
 
@@ -60,10 +60,8 @@ class RecordWriter:
             self._state.sample.offer(record.key, record.arrived_us // 1000)
         return Final(record, record.successor(claim, write_outcome(outcome)), review, event.request)
 
-    def _sent(
-        self, finals: Sequence[Final], events: Sequence[tuple[Event, str | None]], call: asyncio.Future[Any]
-    ) -> None:
-        self.unconfirmed -= len(finals)
+    def _sent(self, events: Sequence[tuple[Event, str | None]], call: asyncio.Future[Any]) -> None:
+        self.unconfirmed -= len(events)
         if not call.cancelled() and (error := call.exception()):
-            for final, (event, given) in zip(finals, events, strict=True):
-                self._unwritten(event, final.record, given, error)
+            for event, given in events:
+                self._unwritten(event, given, error)

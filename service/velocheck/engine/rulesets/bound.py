@@ -55,7 +55,7 @@ class Stream:
 
     def __init__(self, rules: "BoundRules", event_type: str | None) -> None:
         ruleset, (clock, replay, _) = rules.ruleset, rules.mode
-        self.rules, self.event_type, self.record_key = rules, event_type, rules.keys.record
+        self.rules, self.event_type, self.record_key, self.clock = rules, event_type, rules.keys.record, clock
         self.histories = [history for history in rules.keep_ms if history.source.event_type == event_type]
         self.is_logged = event_type is None and not replay
         if event_type is None:
@@ -80,7 +80,12 @@ class BoundRules:
         self.wanted_ms = {history.id: keep for history, keep in self.keep_ms.items()}
         remember_ms = settings.keep_decisions_ms if mode.remember else 0
         self.timing = Timing(
-            settings.reorder_ms, settings.late_ms, remember_ms, self.wanted_ms, slack_ms=state.slack_ms
+            settings.reorder_ms,
+            settings.late_ms,
+            remember_ms,
+            self.wanted_ms,
+            slack_ms=state.slack_ms,
+            deadline_ms=0 if mode.replay else settings.deadline_ms,
         )
         self.deadline_s = settings.deadline_ms / 1000
         self.description = Description.of(ruleset, list(self.wanted_ms))

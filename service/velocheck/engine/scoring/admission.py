@@ -39,6 +39,8 @@ class Admission:
 
     def admit(self) -> bool:
         """Raises 503 under overload. False means that Redis is silent, and no more should be sent to it."""
+        if self.open < MAX_OPEN // 8:
+            return True
         if self.sheds():
             raise overloaded()
         return self.open < MAX_OPEN

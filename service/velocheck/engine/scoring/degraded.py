@@ -50,15 +50,20 @@ class CatchUpQueue:
     def __len__(self) -> int:
         return len(self._events)
 
-    def get(self, record_key: bytes) -> Queued | None:
-        return self._events.get(record_key)
+    def __contains__(self, record_key: bytes) -> bool:
+        return record_key in self._events
 
-    def add(self, event: Event, received_ms: int, given: str | None, counted: bool) -> None:
+    def find(self, event: Event) -> Queued | None:
+        """The queued event that this one is a retry of."""
+        queued = self._events.get(event.request.record_key)
+        return queued if queued and _is_retry(event, queued) else None
+
+    def add(self, event: Event, given: str | None, counted: bool) -> None:
         name, claim = event.request.record_key, event.request.claim
-        if name in self._events and not is_retry(event, self._events[name]):
+        if name in self._events and not self.find(event):
             name += str(hash(event.claim.row_at(0))).encode()  # In a long outage, two events may share an id.
         if name not in self._events:
-            self._events[name] = Queued(name, event.stream, claim, received_ms, given, counted)
+            self._events[name] = Queued(name, event.stream, claim, event.received_ms, given, counted)
             self._bytes += len(claim) + _OVERHEAD_BYTES
         while len(self._events) > MAX_EVENTS or self._bytes > MAX_BYTES:
             self.drop(next(iter(self._events.values())))
@@ -96,7 +101,7 @@ class CatchUpQueue:
             self._unreported = 0
 
 
-def is_retry(event: Event, queued: Queued) -> bool:
+def _is_retry(event: Event, queued: Queued) -> bool:
     try:
         check_retry(queued.as_claim(), queued.stream.rules.description, event.claim, event.stream.rules.description)
     except Problem:

@@ -26,7 +26,7 @@ from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.engine.rulesets.bound import Stream
 from velocheck.engine.scoring.admission import Admission
 from velocheck.engine.scoring.batching import Batcher
-from velocheck.engine.scoring.degraded import CatchUpQueue, is_retry
+from velocheck.engine.scoring.degraded import CatchUpQueue
 from velocheck.engine.scoring.job import Job, Path
 from velocheck.errors import Problem
 from velocheck_state import Record, State
@@ -47,7 +47,7 @@ def _newly_told(job: Job, outcome: Outcome) -> str | None:
 
 
 class Pipeline:
-    """`degraded` says whether the latest answer had to do without Redis. `queued` is set when an event is queued."""
+    """`degraded` says whether the latest answer had to do without Redis. `queued` is set while events are queued."""
 
     def __init__(self, state: State, rules: ActiveRules, outages: Outages, observer: Observer) -> None:
         self._state, self._rules, self._outages, self._observer = state, rules, outages, observer
@@ -80,8 +80,10 @@ class Pipeline:
             outcome, additions = event.decide(record)
             if job.given or not job.watched:
                 outcome.given = None if job.given == outcome.decision else job.given or outcome.decision
+            if job.given and record.is_new:  # Its keys may have been erased since its degraded answer.
+                event.claim.received_ms = event.received_ms
             is_plain = record.is_new and not (additions or record.has_reports or event.claim.received_ms)
-            if is_plain and not event.is_moved_by(outcome):
+            if is_plain and not (stream.rules.reads_decision and event.is_moved_by(outcome)):
                 self._writer.add(event, record, outcome)
             else:
                 outcome = yield self._completion.finish(event, record, outcome, additions)
@@ -94,15 +96,18 @@ class Pipeline:
 
     def start(self, stream: Stream, body: Any) -> Job:
         """Parses a body, or raises `Problem`. The job goes no further until it is submitted."""
-        job = self._start(stream, parse_claim, body, watched=True)
-        if self.queue and (queued := self.queue.get(job.event.request.record_key)) and is_retry(job.event, queued):
+        job = Job()
+        job.given, job.watched, job.path = None, True, self._path(job, stream, parse_claim, body)
+        next(job.path)
+        if self.queued.is_set() and (queued := self.queue.find(job.event)):
             job.event = Event(stream, replace(job.event.claim, received_ms=queued.received_ms))
         return job
 
     def restart(self, stream: Stream, claim: Claim, given: str | None = None) -> Job:
         """A job for an event that has been here before."""
-        job = self._start(stream, _as_parsed, claim, watched=False)
-        job.given = given
+        job = Job()
+        job.given, job.watched, job.path = given, False, self._path(job, stream, _as_parsed, claim)
+        next(job.path)
         return job
 
     def submit(
@@ -148,12 +153,6 @@ class Pipeline:
             task.cancel()
         self.queue.abandon()
 
-    def _start(self, stream: Stream, parse: Callable[[Stream, Any], Claim], source: Any, watched: bool) -> Job:
-        job = Job()
-        job.given, job.watched, job.path = None, watched, self._path(job, stream, parse, source)
-        next(job.path)
-        return job
-
     def _resume(self, job: Job, result: Any) -> None:
         """Runs the job's path on, with what it was waiting for."""
         try:
@@ -197,17 +196,16 @@ class Pipeline:
         elif not is_refusal:
             self._degrade(job)
             if isinstance(error, Unavailable | Problem):
-                waited_ms = int((perf_counter() - job.started) * 1000)
-                self._enqueue(job.event, job.event.stream.rules.mode.clock() - waited_ms, job.given, counted=False)
+                self._enqueue(job.event, job.given, counted=False)
             else:
                 log.error("An event could not be counted", exc_info=error)
                 self._observer.dropped(1)
 
-    def _unwritten(self, event: Event, record: Record, given: str | None, error: BaseException) -> None:
+    def _unwritten(self, event: Event, given: str | None, error: BaseException) -> None:
         if isinstance(error, FAULTS):
             self._outages.note(error)
-        self._enqueue(event, record.arrived_ms, given, counted=True)
+        self._enqueue(event, given, counted=True)
 
-    def _enqueue(self, event: Event, received_ms: int, given: str | None, counted: bool) -> None:
-        self.queue.add(event, event.claim.received_ms or received_ms, given, counted)
+    def _enqueue(self, event: Event, given: str | None, counted: bool) -> None:
+        self.queue.add(event, given, counted)
         self.queued.set()

@@ -22,11 +22,9 @@ local function retired_histories()
   return cmsgpack.unpack(ARGV[RETIRED_AT])
 end
 
--- The event's time and id, and when it was received if that was before this call.
+-- The event's time and id, when it was received (microseconds), and 1 if an earlier call may have written it.
 local function read_stamp(base)
-  local stamp = ARGV[base + STAMP_AT]
-  local t, id, after = unpack_at('<i8c8', stamp)
-  return t, id, after <= #stamp and unpack_at('<i8', stamp, after)
+  return unpack_at('<i8c8i8B', ARGV[base + STAMP_AT])
 end
 
 return {read_plan = read_plan, retired_histories = retired_histories, read_stamp = read_stamp}

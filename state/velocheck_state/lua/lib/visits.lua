@@ -58,14 +58,14 @@ local function write(h, histories, t, now, id, label, value)
 end
 
 -- Gives {1 if the event is late else 0, the sliding readings, the queries before the write, those after it}.
--- An event that was `received` before its entity was erased only reads it.
-local function visit_entity(plan, key, visit, base, t, now, id, label, received)
+-- `received` is given if the event has been answered without Redis. If its entity was erased since, it only reads it.
+local function visit_entity(plan, key, visit, base, t, now, id, label, received, tried)
   local histories, reading, reorder = open_entity(key, visit), {0}, plan.reorder
   for i = 1, #histories do
     local h = histories[i]
     local spec = h.spec
     if t < (spec.slice and present(h.newest, now) or h.newest) - (spec.late or INF) then reading[1] = 1 end
-    if t <= h.newest and spec.at and ARGV[base + spec.at] ~= '' then remove_copy(h, t, id, received) end
+    if t <= h.newest and spec.at and ARGV[base + spec.at] ~= '' then remove_copy(h, t, id, tried) end
     if spec.totals or spec.pieces then reading[#reading + 1] = read_sliding(h, t, reorder) end
     if spec.parent then prepare_block(h, histories[spec.parent], t, now, id) end
   end
@@ -83,7 +83,9 @@ end
 
 -- Runs each visit of the event whose arguments follow ARGV[base]. Gives {now, a reading or 0 for each visit}.
 local function visit_all(plan, base, now)
-  local t, id, received = read_stamp(base)
+  local t, id, received, tried = read_stamp(base)
+  tried = tried == 1
+  if not tried and now - received < (plan.deadline or INF) * 1000 then received = nil end
   local label, readings = pack('<i8i8c8', t, now, id), {now}
   for i, visit in ipairs(plan.visits) do
     local key = ARGV[base + visit.at]
@@ -92,7 +94,7 @@ local function visit_all(plan, base, now)
     elseif visit.list then
       readings[i + 1] = {call('HGET', key, ARGV[base + visit.at + 1]) or ''}
     else
-      readings[i + 1] = visit_entity(plan, key, visit, base, t, now, id, label, received)
+      readings[i + 1] = visit_entity(plan, key, visit, base, t, now, id, label, received, tried)
     end
   end
   return readings
