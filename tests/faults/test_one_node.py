@@ -3,11 +3,13 @@ import asyncio
 import pytest
 
 from support.audit import body
+from support.outages import until
 from support.redis_servers import eventually
 from velocheck.engine import Observer, Score
 from velocheck.engine.scoring import admission, degraded
 from velocheck.errors import Problem
 from velocheck_loadtest.chaos.proxy import Proxy
+from velocheck_state.scripts import COUNT
 from velocheck_state.windows.node import NodeStore
 
 
@@ -130,9 +132,11 @@ async def test_stopping_drains_the_queue(own_redis, audit):
 
 async def test_a_patient_run_waits_out_an_outage(own_redis, audit):
     async with audit.engine(own_redis.url) as engine:
+        scripts, run_script = [], engine.link.run
+        engine.link.run = lambda script, *rest: scripts.append(script) or run_script(script, *rest)
         own_redis.kill()
         run = asyncio.create_task(engine.run([Score(body(payment)) for payment in audit.take(50)], patient=True))
-        await asyncio.wait([run], timeout=0.1)
+        await until(lambda: scripts.count(COUNT) > 3)
         assert not run.done()
         own_redis.start()
         assert not any(answer.degraded for answer in await run)

@@ -82,6 +82,8 @@ class VisitSpec(Spec):
 
     at: int
     list: bool = False
+    simple: bool = False
+    """It writes each of its histories, in order of arrival, and reads only sliding windows over numbers."""
     ttl: str = ""
     fields: Sequence[str] | None = None
     histories: Sequence[HistorySpec] | None = None

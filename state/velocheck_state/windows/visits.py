@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from velocheck_state.constants import NUMBERS
 from velocheck_state.values import Value
 from velocheck_state.windows.aggregates import FINISH
-from velocheck_state.windows.model import Feature, History
+from velocheck_state.windows.model import DECISIONS_OF_CARD, Feature, History
 from velocheck_state.windows.reply import READ, SlidingWindow, places_in_tree_reading
 from velocheck_state.windows.request import in_lua
 from velocheck_state.windows.specs import HistorySpec, PieceSpec, QuerySpec, TotalSpec, VisitSpec
@@ -67,12 +67,17 @@ class Visit:
     def spec(self, describe: Callable[[History], HistorySpec], ttl_ms: int) -> VisitSpec:
         return VisitSpec(
             at=in_lua(self.key_at),
+            simple=not (self.before or self.after) and all(map(self._is_simple, self.histories)),
             ttl=str(ttl_ms),
             fields=[history.id for history in self.histories],
             histories=[self._with_use(describe(history), history) for history in self.histories],
             before=[self._query_spec(query) for query in self.before] or None,
             after=[self._query_spec(query) for query in self.after] or None,
         )
+
+    def _is_simple(self, history: History) -> bool:
+        is_read = history in self.sliding and not history.is_ordered_by_id
+        return history in self.writes and (is_read or history == DECISIONS_OF_CARD)
 
     def _spans(self, history: History, *aggs: str) -> list[Span]:
         """The sliding windows with any of these aggregates, shortest first."""

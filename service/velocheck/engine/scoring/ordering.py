@@ -19,7 +19,7 @@ from velocheck.engine.scoring.job import Job
 from velocheck.engine.scoring.pacing import MOST_IN_FLIGHT, Pace
 from velocheck.engine.scoring.pipeline import Pipeline
 from velocheck.errors import Problem
-from velocheck_state import Store, id_digest
+from velocheck_state import PartlyUnavailable, Store, id_digest
 from velocheck_state.link import Unavailable
 
 _STEPS_IN_A_TURN = 8
@@ -77,7 +77,7 @@ def _entities_of(report: Report, rules: BoundRules) -> list[Hashable] | None:
 class Run:
     """One pass over some steps. After Redis's first failure a `strict` one stops, and any other degrades the rest.
 
-    A step may also be a job of the catch-up queue. Those do not depend on each other's success, so they all are tried.
+    The steps may also be jobs of the catch-up queue. One of those that fails by itself does not stop the others.
     """
 
     def __init__(
@@ -96,11 +96,13 @@ class Run:
         self._last_to_touch: dict[Hashable, asyncio.Future[Any]] = {}
         self._last_to_write: dict[Hashable, asyncio.Future[Any]] = {}
         self._reported: set[bytes] = set()
+        self._catches_up = False
         self._results: list[Any] = []
 
     async def over(self, steps: Sequence[Step | Job]) -> list[Any]:
         """Each step's result or `Problem`. A strict run gives `Unavailable` for a step that has to be run again."""
         self._results = [Unavailable("an earlier step failed")] * len(steps)
+        self._catches_up = any(isinstance(step, Job) for step in steps)
         self._pace.begin()
         try:
             await self._take(steps)
@@ -109,11 +111,10 @@ class Run:
         return self._results
 
     async def _take(self, steps: Sequence[Step | Job]) -> None:
-        in_order = self._keeps_order and not self._rules.writes_after_deciding
-        in_order = in_order and not any(isinstance(step, Feedback | Job) for step in steps)
+        in_order = self._keeps_order and not (self._rules.writes_after_deciding or self._catches_up)
+        in_order = in_order and not any(isinstance(step, Feedback) for step in steps)
         for at, step in enumerate(steps):
             if isinstance(step, Job):
-                self._failed = False
                 await self._submit_in_turn(at, step)
             elif isinstance(step, Feedback):
                 await self._report(at, step)
@@ -124,7 +125,7 @@ class Run:
                     await self._submit_in_turn(at, job, in_order)
             if at % _STEPS_IN_A_TURN == _STEPS_IN_A_TURN - 1:
                 await self._collect(MOST_IN_FLIGHT)
-                if self._failed and self._strict and not isinstance(step, Job):
+                if self._failed and self._strict:
                     break
                 if self._failed or not self._in_flight:
                     await asyncio.sleep(0)
@@ -156,8 +157,7 @@ class Run:
             await asyncio.wait(waiting)
         if not (self._failed or self._pace.has_room):
             self._failed = not await self._pace.wait(None if self._strict else 2 * self._rules.deadline_s)
-        if job.watched:
-            await self._collect(len(self._in_flight))
+        await self._collect(len(self._in_flight))
         future = self._submit(at, job)
         self._last_to_touch.update(dict.fromkeys(now, future))
         self._last_to_write.update(dict.fromkeys(later, future))
@@ -200,7 +200,12 @@ class Run:
             except Problem as problem:
                 self._results[at] = problem
             except Unavailable as error:
-                self._results[at], self._failed = error, True
+                self._results[at] = error
+                self._failed = self._failed or not (self._catches_up and isinstance(error, PartlyUnavailable))
+            except Exception as error:
+                if not self._catches_up:
+                    raise
+                self._results[at] = error
 
     def _abandon(self) -> None:
         """If the caller has gone, the run's own tasks stop. A submitted job is the pipeline's, and still counts."""

@@ -8,13 +8,27 @@ local open_sketch, close_sketch = sketches.open_sketch, sketches.close_sketch
 local retired_histories = require('request').retired_histories
 local call, unpack_at, INF = redis.call, struct.unpack, math.huge
 
-local function open_entity(key, visit)
-  local histories = call('HMGET', key, unpack(visit.fields))
+local function read_heads(key, visit)
+  return call('HMGET', key, unpack(visit.fields))
+end
+
+local function open_entity(key, visit, heads)
+  local histories = heads or read_heads(key, visit)
   local budget = {trims = 1 + #histories / 8} -- A history needs one for each leaf it gains, so this keeps well ahead.
   for i, spec in ipairs(visit.histories) do
     histories[i] = (spec.slice and open_sketch or open_history)(key, spec, histories[i], budget)
   end
   return histories
+end
+
+-- `changes` are pairs of a history's id and its new head.
+local function save_heads(plan, key, visit, changes, now)
+  if #changes == 0 then return end
+  -- The TTL is never shortened, since other rule sets and event types write here too. A new key has none to compare.
+  local maybe_new = call('HSET', key, unpack(changes)) == #changes / 2
+  if not maybe_new or call('PEXPIRE', key, visit.ttl, 'NX') == 0 then call('PEXPIRE', key, visit.ttl, 'GT') end
+  -- Retired histories cost only memory, so it is enough that one visit in 61 deletes them.
+  if plan.retired and now % 61 == 0 then call('HDEL', key, unpack(retired_histories())) end
 end
 
 local function close_entity(plan, key, visit, histories, now)
@@ -25,12 +39,7 @@ local function close_entity(plan, key, visit, histories, now)
       changes[n + 1], changes[n + 2], n = h.spec.id, (h.spec.slice and close_sketch or close_history)(h, now), n + 2
     end
   end
-  if n == 0 then return end
-  -- The TTL is never shortened, since other rule sets and event types write here too. A new key has none to compare.
-  local maybe_new = call('HSET', key, unpack(changes)) == n / 2
-  if not maybe_new or call('PEXPIRE', key, visit.ttl, 'NX') == 0 then call('PEXPIRE', key, visit.ttl, 'GT') end
-  -- Retired histories cost only memory, so it is enough that one visit in 61 deletes them.
-  if plan.retired and now % 61 == 0 then call('HDEL', key, unpack(retired_histories())) end
+  save_heads(plan, key, visit, changes, now)
 end
 
 -- When the entity was last erased, in microseconds. Nothing that was received until then may be written to it.
@@ -43,4 +52,11 @@ local function order_from_id(id)
   return (unpack_at('<I6', id))
 end
 
-return {open_entity = open_entity, close_entity = close_entity, erased_at = erased_at, order_from_id = order_from_id}
+return {
+  read_heads = read_heads,
+  open_entity = open_entity,
+  save_heads = save_heads,
+  close_entity = close_entity,
+  erased_at = erased_at,
+  order_from_id = order_from_id,
+}

@@ -215,6 +215,14 @@ local function insert(h, t, order, label, value)
   h.changed = true
 end
 
+-- Whether a head is its whole history, and an event at time `t` would just go on its end, with no trim or spill.
+local function only_appends(spec, head, t)
+  local size = #head
+  if size == 0 then return true end
+  return size % EVENT == 0 and size < (spec.head or HEAD_LIMIT) * EVENT
+    and unpack_at('<i8', head, size - EVENT + 1) < t and unpack_at('<i8', head) >= t - spec.keep
+end
+
 local function remove(h, k)
   local event = event_at(h, k)
   add_header(h) -- It remembers the newest time, by which the history was trimmed.
@@ -291,6 +299,7 @@ return {
   event_at = event_at,
   value_of = value_of,
   insert = insert,
+  only_appends = only_appends,
   remove = remove,
   find_among = find_among,
   find = find,

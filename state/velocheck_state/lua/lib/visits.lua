@@ -3,7 +3,7 @@
 local LAST_ROW = require('constants').LAST_ROW
 local history = require('history')
 local rank, insert, remove, find_among = history.rank, history.insert, history.remove, history.find_among
-local find = history.find
+local find, only_appends = history.find, history.only_appends
 local windows = require('windows')
 local prepare_block, join_block, read_window = windows.prepare_block, windows.join_block, windows.read_window
 local read_sliding = windows.read_sliding
@@ -12,7 +12,7 @@ local present, add_to_sketch, read_sketch = sketches.present, sketches.add_to_sk
 local read_stamp = require('request').read_stamp
 local entities = require('entity')
 local open_entity, close_entity, erased_at = entities.open_entity, entities.close_entity, entities.erased_at
-local order_from_id = entities.order_from_id
+local read_heads, save_heads, order_from_id = entities.read_heads, entities.save_heads, entities.order_from_id
 local call, pack, floor, INF = redis.call, struct.pack, math.floor, math.huge
 
 -- Feedback or a backfill may have placed an event before it arrives, and an attempt that failed may have written part
@@ -57,10 +57,33 @@ local function write(h, histories, t, now, id, label, value)
   end
 end
 
+-- Most visits are to a small key, in time order, and read only sliding windows over numbers. Their heads are then the
+-- reading, and need not be opened. Gives nothing if this visit is not so simple.
+local function append_to_heads(plan, key, visit, heads, base, t, now, id, label)
+  local reading, changes, n = {0}, {}, 0
+  for i, spec in ipairs(visit.histories) do
+    local head, value, time, event = heads[i] or '', ARGV[base + spec.at], t, label
+    if spec.by_arrival then
+      time = floor(now / 1000)
+      event = pack('<i8i8c8', time, now, id)
+    else
+      reading[#reading + 1] = head
+    end
+    if not only_appends(spec, head, time) then return nil end
+    if value ~= '' then changes[n + 1], changes[n + 2], n = spec.id, head .. event .. value, n + 2 end
+  end
+  save_heads(plan, key, visit, changes, now)
+  return reading
+end
+
 -- Gives {1 if the event is late else 0, the sliding readings, the queries before the write, those after it}.
 -- `received` is given if the event has been answered without Redis. If its entity was erased since, it only reads it.
 local function visit_entity(plan, key, visit, base, t, now, id, label, received, tried)
-  local histories, reading, reorder = open_entity(key, visit), {0}, plan.reorder
+  local heads = read_heads(key, visit)
+  local reading = visit.simple and not received and append_to_heads(plan, key, visit, heads, base, t, now, id, label)
+  if reading then return reading end
+  local histories, reorder = open_entity(key, visit, heads), plan.reorder
+  reading = {0}
   for i = 1, #histories do
     local h = histories[i]
     local spec = h.spec
