@@ -144,3 +144,26 @@ def test_pipelined_requests_may_be_framed_and_cut_in_any_way(service, wire, seed
         wire.send(data[start:end])
         service.http.get("/healthz")  # The worker has read this piece before it gets the next.
     assert [wire.read()[1]["features"]["n"] for _ in range(40)] == list(range(1, 41))
+
+
+def test_a_head_that_has_been_seen_before_frames_its_request_as_any_other_does(wire):
+    card = fresh()
+    requests = [post(payment(card_id=card)) for _ in range(6)]
+    assert len({request.partition(b"\r\n\r\n")[0] for request in requests}) == 1
+    counts = []
+    for pieces in ([requests[0]], [requests[1]], [requests[2][:-5], requests[2][-5:]], [requests[3] + requests[4]]):
+        for piece in pieces:
+            wire.send(piece)
+        counts += [wire.read()[1]["features"]["n"] for _ in range(b"".join(pieces).count(b"POST"))]
+    wire.send(requests[5][:-1] + b"]")
+    assert (counts, wire.read()[0]) == ([1, 2, 3, 4, 5], 400)
+
+
+def test_blank_lines_before_a_request_do_not_stand_for_its_head(locked):
+    wire = Wire(locked.port)
+    request = post(payment(), "Authorization: Bearer new-api-key")
+    wire.send(b"\n\r\n\r\n" + request)
+    assert wire.read()[0] == 200
+    wire.send(b"\n\r\n\r\n" + request.partition(b"\r\n\r\n")[2])
+    assert wire.read()[0] == 400
+    wire.close()

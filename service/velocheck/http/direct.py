@@ -3,11 +3,15 @@
 Every other request goes on to the FastAPI app, and so does a score request that is unusual in any way: refused by the
 gate, chunked, oversized, expecting 100, or with a query. The app has the same route, and one suite of tests runs over
 both. The `direct` benchmark measures what this path gains.
+
+A client sends the same head again and again, but for its `Content-Length`. So a head that the parser has found plain is
+remembered, and a later request that arrives whole with those very bytes is not parsed again.
 """
 
 import asyncio
 import math
-from typing import Any
+from time import monotonic
+from typing import Any, NamedTuple
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
@@ -21,16 +25,47 @@ _UNUSUAL = frozenset({b"expect", b"content-encoding"})
 _OVERLOADED = overloaded()
 _API = Role.API
 _OK = STATUS_LINE[200] + b"content-type: application/json\r\n"
+_MOST_HEADS, _LONGEST_HEAD = 256, 512
+
+
+class _PlainHead(NamedTuple):
+    content_length: int
+    fields: dict[bytes, bytes]
+
+
+_plain_heads: dict[bytes, _PlainHead] = {}
 
 
 class DirectProtocol(Connection):
-    __slots__ = ("_body", "_check", "_score", "_sheds")
+    __slots__ = ("_body", "_check", "_head", "_score", "_sheds")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         engine = self._backend.engine
         self._score, self._sheds, self._check = engine.score, engine.sheds, self._backend.gate.check
         self._body: bytes | None = None
+        self._head = b""
+
+    def data_received(self, data: bytes) -> None:
+        holds_nothing = not (self._unread or self._counted or self._unsent_bytes or self._app_bytes or self._closed)
+        if holds_nothing and not (self._receiving or self._answering) and self.deadline == math.inf:
+            head, _, body = data.partition(b"\r\n\r\n")
+            known = _plain_heads.get(head)
+            if known and len(body) == known.content_length and self._may_score(known.fields):
+                self._answering = self._active = self._exchange.keep_alive = True
+                self._exchange.response_complete, self._last_request = False, monotonic()
+                self._begin_scoring(body)
+                return
+            self._head = head if len(head) <= _LONGEST_HEAD else b""
+        super().data_received(data)
+        self._head = b""
+
+    def _may_score(self, fields: dict[bytes, bytes]) -> bool:
+        try:
+            self._check(fields, _API)
+        except Problem:
+            return False
+        return True
 
     def _begin_request(self) -> None:
         parser, fields = self.parser, self._fields
@@ -39,12 +74,8 @@ class DirectProtocol(Connection):
             and parser.get_method() == b"POST"
             and 0 < self._body_left <= MAX_BODY_BYTES
             and _UNUSUAL.isdisjoint(fields)
+            and self._may_score(fields)
         ):
-            super()._begin_request()
-            return
-        try:
-            self._check(fields, _API)
-        except Problem:
             super()._begin_request()
             return
         self._body = b""
@@ -53,6 +84,10 @@ class DirectProtocol(Connection):
         exchange.keep_alive = (
             parser.should_keep_alive() and parser.get_http_version() == "1.1" and self.deadline == math.inf
         )
+        if exchange.keep_alive and self._head_bytes == len(self._head) + 4:
+            if len(_plain_heads) == _MOST_HEADS:
+                _plain_heads.clear()
+            _plain_heads[self._head] = _PlainHead(self._body_left, fields)
 
     def on_body(self, body: bytes) -> None:
         if self._body is None:
@@ -68,6 +103,9 @@ class DirectProtocol(Connection):
             return
         self._body = None
         self._end_of_request()
+        self._begin_scoring(body)
+
+    def _begin_scoring(self, body: bytes) -> None:
         if self._sheds():  # Before parsing, since refusals must not use up the time that answers need.
             self._refuse(_OVERLOADED)
             return
