@@ -117,3 +117,13 @@ async def test_the_rules_run_once_for_an_event(url):
             await engine.score_many([body, body])
             await engine.feedback({"id": body["id"], "fraud": True})
     assert runs == [body["id"] for body in bodies]
+
+
+async def test_simultaneous_erasures_share_their_reading_of_the_review_queue(redis):
+    async with running(rules(rules="[{id: r, when: amount > 0, action: review}]"), redis.url) as engine:
+        await engine.score_many([payment(card_id=f"c{at}") for at in range(1000)])
+        await engine.drain()
+        redis.admin("CONFIG", "RESETSTAT")
+        erasures = await asyncio.gather(*[engine.erase("card_id", f"c{at}") for at in range(50)])
+        assert [erasure.decisions for erasure in erasures] == [1] * 50
+        assert int(re.search(rb"cmdstat_get:calls=(\d+)", redis.admin("INFO", "commandstats"))[1]) < 4 * 1000

@@ -2,18 +2,20 @@
 
 import asyncio
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from velocheck.answers import Erasure
 from velocheck.engine.outages import needs_redis
 from velocheck.engine.parsing import READERS, read_field
-from velocheck.engine.records.codec import read_final, write_claim, write_outcome
+from velocheck.engine.records.codec import read_claim, read_final, write_claim, write_outcome
 from velocheck.engine.records.facts import FinalRecord
 from velocheck.engine.records.identity import blanked
 from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.engine.rulesets.bound import BoundRules
 from velocheck.errors import bad_field
+from velocheck_rules import Value
 from velocheck_state import DECISIONS_OF_CARD, State
 
 _STEP = 100
@@ -22,6 +24,8 @@ _STEP = 100
 class Eraser:
     def __init__(self, state: State, rules: ActiveRules, final: FinalRecord) -> None:
         self._state, self._rules, self._final = state, rules, final
+        self._scanning = asyncio.Lock()
+        self._next_scan: asyncio.Task[dict[Value, list[bytes]]] | None = None
 
     @needs_redis
     async def erase(self, field: str, raw: Any) -> Erasure:
@@ -41,9 +45,26 @@ class Eraser:
         while entries := await self._state.inspector.decisions_of(card_id, before, _STEP):
             count += await self._blank_all([entry.key for entry in entries], card_id)
             before = entries[-1].order
-        async for keys in self._state.reviews.long_lived():
-            count += await self._blank_all(keys, card_id)
+        if self._next_scan is None:
+            self._next_scan = asyncio.create_task(self._long_lived_by_card())
+        keys = (await asyncio.shield(self._next_scan)).get(card_id, [])
+        for at in range(0, len(keys), _STEP):
+            count += await self._blank_all(keys[at : at + _STEP], card_id)
         return count
+
+    async def _long_lived_by_card(self) -> dict[Value, list[bytes]]:
+        """The records that may have outlasted their card's index.
+
+        This reads the whole review queue, so one scan runs at a time, and serves every erasure that waited for it.
+        """
+        async with self._scanning:
+            self._next_scan = None
+            found = defaultdict(list)
+            async for keys in self._state.reviews.long_lived():
+                for record in filter(None, await self._state.records.get_final(keys)):
+                    claim = read_claim(record.claim)
+                    found[(await self._rules.catalog.of(claim.ruleset)).named(claim.row)["card_id"]].append(record.key)
+            return found
 
     async def _blank_all(self, keys: Sequence[bytes], card_id: str) -> int:
         return sum(await asyncio.gather(*[self._blank(key, card_id) for key in set(keys)]))
