@@ -7,7 +7,7 @@ services:
       dockerfile: docker/Dockerfile
     environment:
       VELOCHECK_RULES: /rules
-      VELOCHECK_REDIS: redis://redis:6379
+      VELOCHECK_REDIS: ${VELOCHECK_REDIS:-redis://redis:6379}
       VELOCHECK_WORKERS: ${VELOCHECK_WORKERS:-2}
       VELOCHECK_API_KEYS: ${VELOCHECK_API_KEYS:-}
       VELOCHECK_ADMIN_KEYS: ${VELOCHECK_ADMIN_KEY:?set it to a long random string}
@@ -19,6 +19,9 @@ services:
     depends_on:
       redis:
         condition: service_healthy
+      kvrocks:
+        condition: service_healthy
+        required: false
     init: true
     read_only: true
     tmpfs: [/tmp]
@@ -36,6 +39,19 @@ services:
       - redis:/data
     healthcheck:
       test: redis-cli ping | grep -q PONG
+      interval: 2s
+      start_period: 5m
+    restart: unless-stopped
+
+  kvrocks:
+    profiles: [kvrocks]
+    image: apache/kvrocks:2.14.0
+    entrypoint: [kvrocks, -c, /etc/kvrocks/kvrocks.conf, --pidfile, /var/run/kvrocks/kvrocks.pid]
+    volumes:
+      - ./kvrocks.conf:/etc/kvrocks/kvrocks.conf:ro
+      - kvrocks:/var/lib/kvrocks
+    healthcheck:
+      test: redis-cli -p 6666 ping | grep -q PONG
       interval: 2s
       start_period: 5m
     restart: unless-stopped
@@ -58,4 +74,5 @@ secrets:
 
 volumes:
   redis:
+  kvrocks:
   prometheus:

@@ -9,11 +9,24 @@ from functools import cache
 import pytest
 from hypothesis import settings
 
-from support.redis_servers import FLAVOURS, RedisCluster, RedisServer
+from support.redis_servers import FLAVOURS, KvrocksServer, RedisCluster, RedisServer
 
 # Every run tries the same examples. To look for new ones, give `--hypothesis-profile default`.
 settings.register_profile("seeded", derandomize=True, deadline=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--store", choices=[*FLAVOURS, "kvrocks"], default="valkey", help="for tests that use one server")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "one_server: uses the server that --store chooses")
+
+
+def pytest_itemcollected(item):
+    if "redis_url" in item.fixturenames:
+        item.add_marker("one_server")
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +44,8 @@ def shared_redis(tmp_path_factory):
 
         @cache
         def get(flavour, shape):
+            if flavour == "kvrocks":
+                return servers.enter_context(KvrocksServer(tmp_path_factory.mktemp(flavour)))
             kind = RedisCluster if shape == "cluster" else RedisServer
             return servers.enter_context(kind(tmp_path_factory.mktemp(f"{flavour}-{shape}"), flavour=flavour))
 
@@ -38,11 +53,14 @@ def shared_redis(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def redis_url(shared_redis):
-    return shared_redis("valkey", "node").url
+def redis_url(request, shared_redis):
+    return shared_redis(request.config.getoption("--store"), "node").url
 
 
-@pytest.fixture(scope="session", params=[f"{name}-{shape}" for name in FLAVOURS for shape in ("node", "cluster")])
+_STORES = [*(f"{name}-{shape}" for name in FLAVOURS for shape in ("node", "cluster")), "kvrocks-node"]
+
+
+@pytest.fixture(scope="session", params=_STORES)
 def any_redis_url(request, shared_redis):
     return shared_redis(*request.param.split("-")).url
 

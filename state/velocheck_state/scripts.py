@@ -1,5 +1,6 @@
 """The Lua scripts. Redis has no `require`, so each is put together here with the modules of lua/lib/ that it names."""
 
+import json
 import re
 from functools import cache
 from hashlib import sha1
@@ -21,7 +22,7 @@ local function callback(keys, args)
   KEYS, ARGV, main = keys, args, main or build()
   return #args == 0 or main()
 end
-redis.register_function{{function_name = '{name}', callback = callback, flags = {{{flags}}}}}
+redis.register_function{registration}
 """
 """The library is built at the first call, since `struct` and `redis.call` are out of reach while Redis loads it."""
 
@@ -40,33 +41,38 @@ def _modules(source: str, found: dict[str, str]) -> dict[str, str]:
     return found
 
 
-def _library(body: str) -> str:
+def _library(body: str, kvrocks: bool) -> str:
     """Only the constants that are used are given, since a script builds its library at every call."""
     modules = _modules(body, {})
-    used = re.findall(r"constants(?:'\))?\.([A-Z_]+)", "".join([body, *modules.values()]))
-    values = {name: getattr(constants, name) for name in sorted(set(used))}
-    fields = [f"{name} = {value.decode() if isinstance(value, bytes) else value!r}" for name, value in values.items()]
+    used = set(re.findall(r"constants(?:'\))?\.([A-Z_]+)", "".join([body, *modules.values()])))
+    values = {name: kvrocks if name == "KVROCKS" else getattr(constants, name) for name in sorted(used)}
+    fields = [f"{name} = {json.dumps(value, default=bytes.decode)}" for name, value in values.items()]
     built = [f"modules.{name} = (function()\n{source}end)()" for name, source in modules.items()]
     return "\n".join([_REQUIRE, f"modules.constants = {{{', '.join(fields)}}}", *built])
 
 
-def _script(name: str, flags: str = "") -> Script:
-    """The `#!lua` line has a full or read-only Redis refuse a script whole, rather than part way through."""
+def _script(name: str, flag: str = "", resident: bool = False, kvrocks: bool = False) -> Script:
+    """The `#!lua` line has a full or read-only Redis refuse a script whole, rather than part way through.
+
+    A `resident` script is also a function. A script makes its library anew at every call, and a function keeps it.
+    """
+    for_kvrocks = None if kvrocks else _script(name, flag.replace("allow-oom", ""), resident, kvrocks=True)
     body = _read(name)
-    return Script("\n".join([f"#!lua flags={flags}" if flags else "#!lua", _library(body), body]))
+    library = _library(body, kvrocks)
+    source = "\n".join([f"#!lua flags={flag}" if flag else "#!lua", library, body])
+    if not resident:
+        return Script(source, None, for_kvrocks)
+    called = f"velocheck_{name}_{sha1((_FUNCTION + source).encode(), usedforsecurity=False).hexdigest()[:16]}"
+    registration = f"('{called}', callback)"  # This is the only form that Kvrocks has, and it takes no flag on Redis.
+    if flag:
+        registration = f"{{function_name = '{called}', callback = callback, flags = {{'{flag}'}}}}"
+    function = _FUNCTION.format(name=called, library=library, body=body, registration=registration)
+    return Script(source, Function(called, function), for_kvrocks)
 
 
-def _resident(name: str, flags: str = "") -> Script:
-    """A script that is also a function. A script makes its library anew at every call, and a function keeps it."""
-    body, source = _read(name), _script(name, flags).source
-    function = f"velocheck_{name}_{sha1((_FUNCTION + source).encode(), usedforsecurity=False).hexdigest()[:16]}"
-    library = _FUNCTION.format(name=function, library=_library(body), body=body, flags=flags and repr(flags))
-    return Script(source, Function(function, library))
-
-
-COUNT = _resident("count")
-FINISH = _resident("finish", "allow-oom")
-PLACE = _resident("place")
+COUNT = _script("count", resident=True)
+FINISH = _script("finish", "allow-oom", resident=True)
+PLACE = _script("place", resident=True)
 RECALL = _script("recall", "no-writes")
 REPLACE = _script("replace", "allow-oom")
 UNPEND = _script("unpend", "allow-oom")
@@ -74,7 +80,7 @@ LOCATE = _script("locate", "allow-oom")
 
 CLAIM = _script("claim")
 NOTE = _script("note", "allow-oom")
-VISIT = _resident("visit")
+VISIT = _script("visit", resident=True)
 OVERDUE = _script("overdue", "allow-oom")
 LOG = _script("log", "allow-oom")
 

@@ -1,6 +1,7 @@
 """The short form of the chaos run: every kind of fault once."""
 
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -41,7 +42,16 @@ def runs():
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_kind_of_fault_leaves_every_promise_kept(runs, shape):
-    run = runs[shape]
+    check(runs[shape])
+
+
+@pytest.mark.skipif(not shutil.which("kvrocks"), reason="Apache Kvrocks is not installed")
+def test_the_promises_are_kept_on_kvrocks_too():
+    pytest.importorskip("confluent_kafka", reason="needs the kafka extra")
+    check(chaos(["--kvrocks"]))
+
+
+def check(run):
     assert run.returncode == 0, run.stdout + run.stderr
     figures = {line[:26].strip(): int(line[26:].replace(",", "")) for line in run.stdout.splitlines()}
     assert figures["violations"] == 0

@@ -10,8 +10,11 @@ from base64 import b64decode, b64encode
 from decimal import Decimal
 from pathlib import Path
 
+import pytest
+
 from support.crashes import die_after_counting
 from support.engines import DAY, SECOND, keys_of, payment, rules, running
+from support.redis_servers import FLAVOURS
 from velocheck_state.embedded import EmbeddedRedis
 from velocheck_state.keys import FORMAT
 
@@ -84,8 +87,11 @@ async def restore(link, path):
         await link.call("PEXPIRE", key, DAY)
 
 
-async def test_format_1_opens_whole(any_redis_url):
-    async with running(RULES, any_redis_url, "dump") as engine:
+@pytest.mark.parametrize("shape", ["node", "cluster"])
+@pytest.mark.parametrize("flavour", FLAVOURS)
+async def test_format_1_opens_whole(shared_redis, flavour, shape):
+    """The dump is of Redis, whose HyperLogLog is a string that Kvrocks cannot take."""
+    async with running(RULES, shared_redis(flavour, shape).url, "dump") as engine:
         await restore(engine.link, Path(__file__).with_name("format-1.json"))
         first = await engine.score(body(0))
         assert (first.duplicate, first.features["n"]) == (True, 1)

@@ -26,5 +26,5 @@ async def line(redis):
 
 
 @pytest.fixture(params=["node", "cluster"])
-def url(request, shared_redis):
-    return shared_redis("valkey", request.param).url
+def url(request, redis_url, shared_redis):
+    return redis_url if request.param == "node" else shared_redis("valkey", "cluster").url

@@ -45,6 +45,21 @@ class ExpiryCheck:
         return redis.Redis("127.0.0.1", self._port, db, socket_timeout=60, **options)
 
 
+class KvrocksExpiryCheck:
+    """Kvrocks has no users, and does not count the keys that lack a TTL. So each new key is asked."""
+
+    def __init__(self, port):
+        self._port = port
+        self._judged = set()
+
+    def __call__(self):
+        with redis.Redis("127.0.0.1", self._port, socket_timeout=60, protocol=2) as client:
+            new = set(client.keys("velocheck:*")) - self._judged
+            self._judged |= new
+            faulty = [key for key in _lasting(client, list(new)) if not _is_permanent_list(client, key)]
+        assert not faulty, f"{len(faulty)} keys have no TTL, such as {sorted(faulty)[:5]}"
+
+
 def _lasting(client, keys):
     pipeline = client.pipeline(transaction=False)
     for key in keys:

@@ -2,10 +2,12 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import socket
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import ClassVar
 
 import pytest
@@ -19,6 +21,7 @@ from velocheck_state.embedded.child import Child
 
 PATIENCE_S = 60
 FLAVOURS = ("valkey", "redis")
+KVROCKS_CONF = Path(__file__).parents[2] / "docker" / "kvrocks.conf"
 
 
 def binary_of(flavour):
@@ -106,6 +109,10 @@ class RedisServer:
         self._client.disconnect()
         self._child.kill()
 
+    @property
+    def pid(self):
+        return self._child.pid
+
     def freeze(self):
         self._child.send_signal(signal.SIGSTOP)
 
@@ -124,6 +131,23 @@ class RedisServer:
             return True
         except redis.ConnectionError:
             return False
+
+
+class KvrocksServer(RedisServer):
+    """Apache Kvrocks, with the shipped configuration unless it is to have its own `defaults`."""
+
+    def __init__(self, folder, *options, defaults=False):
+        if (binary := shutil.which("kvrocks")) is None:
+            pytest.skip("Apache Kvrocks is not installed")
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.port = folder, free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        config = [] if defaults else ["-c", shutil.copy(KVROCKS_CONF, folder)]
+        self._command = [binary, *config, "--bind", "127.0.0.1", "--port", self.port, "--dir", folder, *options]
+        # A write past a limit on the size of files then fails, as on a full disk, and does not end the process.
+        self._command = ["sh", "-c", 'trap "" XFSZ; exec "$@"', "sh", *map(str, self._command)]
+        self._client = None
+        self._expiry_check = None if "--requirepass" in options else expiry.KvrocksExpiryCheck(self.port)
 
 
 class _Group:

@@ -28,6 +28,7 @@ def main(
     faults: Annotated[int, typer.Option(min=1, help=f"How many faults; there are {len(FAULTS)} kinds.")] = 26,
     longest_fault: Annotated[float, typer.Option(min=0, max=60, metavar="SECONDS", help="How long one may last.")] = 4,
     cluster: Annotated[bool, typer.Option("--cluster", help="Run on three primaries instead of one node.")] = False,
+    kvrocks: Annotated[bool, typer.Option("--kvrocks", help="Run on one node of Apache Kvrocks.")] = False,
     velocheck: Annotated[
         str | None,
         typer.Option(metavar="COMMAND", help="Test the velocheck that this starts, such as another release."),
@@ -36,12 +37,14 @@ def main(
     """Kill, freeze and cut off a private velocheck under load, then check every answer against a brute-force model."""
     if transactions < _LEAST_A_FAULT * faults:
         raise typer.BadParameter(f"needs at least {_LEAST_A_FAULT} for each fault", param_hint="--transactions")
+    if cluster and kvrocks:
+        raise typer.BadParameter("cannot go with --cluster", param_hint="--kvrocks")
     command = shlex.split(velocheck) if velocheck else [sys.executable, "-m", "velocheck"]
     if find_spec("confluent_kafka") is None:
         fail("the chaos run needs the kafka extra: pip install 'velocheck[kafka]'")
     from velocheck_loadtest.chaos.run import run
 
-    plan = Plan(seed, transactions, faults, longest_fault, cluster, tuple(command))
+    plan = Plan(seed, transactions, faults, longest_fault, cluster, kvrocks, tuple(command))
     unwind_on_termination()
     folder = Path(tempfile.mkdtemp(prefix="velocheck-chaos-"))
     try:

@@ -10,6 +10,7 @@ from velocheck_loadtest.chaos.programs import freeze
 from velocheck_loadtest.chaos.servers import Server
 from velocheck_loadtest.chaos.stack import Stack
 from velocheck_loadtest.chaos.store import Node
+from velocheck_loadtest.processes import LOOPBACK
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,8 @@ async def _freeze_redis(target: Target) -> None:
 
 
 async def _refuse(target: Target, harm: str, cure: str) -> None:
+    if target.stack.plan.kvrocks:  # It has no users, and no limit that is quick to reach. As a replica it refuses too.
+        harm, cure = f"SLAVEOF {LOOPBACK} {target.node.bus_port}", "SLAVEOF NO ONE"
     with target.stack.outage():
         await target.node.call(*harm.split())
         await asyncio.sleep(target.seconds)

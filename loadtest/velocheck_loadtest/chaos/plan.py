@@ -13,6 +13,7 @@ class Plan:
     faults: int
     longest_fault_s: float
     cluster: bool
+    kvrocks: bool
     velocheck: tuple[str, ...]
     """The command that starts the velocheck under test."""
 

@@ -71,7 +71,7 @@ async def running_stack(plan: Plan, ledger: Ledger, folder: Path, brokers: str) 
             cleanup.callback(program.kill)
             return program
 
-        nodes = await start_nodes(folder, plan.cluster, cleanup.enter_context(ExitStack()))
+        nodes = await start_nodes(folder, plan, cleanup.enter_context(ExitStack()))
         ports = [node.port for node in nodes]
         servers = [
             own(Server(name, folder, plan, await Network.open(ports, cleanup), days))

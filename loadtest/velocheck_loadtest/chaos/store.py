@@ -1,5 +1,6 @@
-"""The run's Redis: one node, or three primaries. Each writes to disk before it answers, so a kill loses nothing."""
+"""The run's store: Redis as one node or three primaries, or Kvrocks. None loses an answered write to a kill."""
 
+import shutil
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ import redis.asyncio as redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
+from velocheck_loadtest.chaos.plan import Plan
 from velocheck_loadtest.chaos.programs import Program
 from velocheck_loadtest.processes import LOOPBACK, RunError, free_ports
 from velocheck_state.embedded.binaries import server_binaries
@@ -20,15 +22,19 @@ _CLUSTERED = ("--cluster-enabled", "yes", "--cluster-require-full-coverage", "no
 
 
 class Node(Program):
-    def __init__(self, name: str, folder: Path, clustered: bool) -> None:
-        if (binary := next(server_binaries(), None)) is None:
-            raise RunError("no Redis server was found; install Valkey or Redis 7 or later")
+    def __init__(self, name: str, folder: Path, plan: Plan) -> None:
         self.port, self.bus_port = free_ports(2)
-        self._clustered = clustered
+        self._clustered = plan.cluster
+        if plan.kvrocks:
+            binary, options = shutil.which("kvrocks"), ["--log-dir", "stdout"]
+        else:
+            binary, options = next(map(str, server_binaries()), None), [*_DURABLE]
+        if binary is None:
+            raise RunError(f"found no server; install {'Apache Kvrocks' if plan.kvrocks else 'Redis 7 or Valkey'}")
         (folder / name).mkdir()
-        options = (*_CLUSTERED, "--cluster-port", self.bus_port) if clustered else ()
+        clustering = (*_CLUSTERED, "--cluster-port", self.bus_port) if plan.cluster else ()
         address = ("--bind", LOOPBACK, "--port", self.port)
-        super().__init__(name, folder, [binary, *address, "--dir", name, *_DURABLE, *options])
+        super().__init__(name, folder, [binary, *address, "--dir", name, *options, *clustering])
 
     async def call(self, *command: object) -> Any:
         connection = redis.Connection(host=LOOPBACK, port=self.port, protocol=2, retry=Retry(NoBackoff(), 0))
@@ -51,12 +57,12 @@ class Node(Program):
             return False
 
 
-async def start_nodes(folder: Path, cluster: bool, cleanup: ExitStack) -> list[Node]:
+async def start_nodes(folder: Path, plan: Plan, cleanup: ExitStack) -> list[Node]:
     nodes = []
-    for number in range(3 if cluster else 1):
-        nodes.append(Node(f"redis{number}", folder, cluster))
+    for number in range(3 if plan.cluster else 1):
+        nodes.append(Node(f"redis{number}", folder, plan))
         cleanup.callback(nodes[-1].kill)
-    if cluster:
+    if plan.cluster:
         await _form_cluster(nodes)
     for node in nodes:
         await node.until_serving()

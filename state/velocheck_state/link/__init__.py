@@ -43,11 +43,11 @@ async def _connect(target: Target, stall_s: float | None, timeout_s: float) -> L
 
 
 async def _connect_through(address: Address, target: Target, connector: Connector, timeout_s: float) -> Link:
-    opened, sharded = await open_server(address, target.options, timeout_s)
-    if not sharded and len(target.addresses) == 1:
-        return Node(connector.unopened(address).take_over(opened), connector)
-    await opened.disconnect(nowait=True)
-    if not sharded:
+    server = await open_server(address, target.options, timeout_s)
+    if not server.in_cluster and len(target.addresses) == 1:
+        return Node(connector.unopened(address).take_over(server), connector)
+    await server.connection.disconnect(nowait=True)
+    if not server.in_cluster:
         raise Unsuitable(f"Redis at {address} is not in a cluster; name one host, or use redis+sentinel://")
     if address.port is None:
         raise Unsuitable(f"Redis at {address} is in a cluster; name one of its hosts, as in redis://HOST:PORT")

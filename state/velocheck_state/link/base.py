@@ -50,12 +50,15 @@ class Function(NamedTuple):
 
 
 class Script:
-    """Lua source and the digest that Redis caches it under. A `function` does the same, faster, where it is allowed."""
+    """Lua source and the digest that Redis caches it under. A `function` does the same, faster, where it is allowed.
 
-    __slots__ = ("function", "sha", "source")
+    `for_kvrocks` is the script to run there instead, if this one uses what Kvrocks lacks.
+    """
 
-    def __init__(self, source: str, function: Function | None = None) -> None:
-        self.source, self.function = source, function
+    __slots__ = ("for_kvrocks", "function", "sha", "source")
+
+    def __init__(self, source: str, function: Function | None = None, for_kvrocks: "Script | None" = None) -> None:
+        self.source, self.function, self.for_kvrocks = source, function, for_kvrocks
         self.sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
 
 

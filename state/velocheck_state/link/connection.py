@@ -11,10 +11,11 @@ from collections.abc import Sequence
 from typing import Any, Self, cast
 
 import hiredis
-from redis.asyncio.connection import AbstractConnection
 
 from velocheck_state.link.base import PASSING_ERRORS, Argument, ReplyError, Script, Unavailable, fail
 from velocheck_state.link.budget import Budget, pack, size_of
+from velocheck_state.link.handshake import Server
+from velocheck_state.link.kvrocks import Transactions
 from velocheck_state.link.url import Address
 
 OFFER_AGAIN_S = 60.0
@@ -22,7 +23,7 @@ OFFER_AGAIN_S = 60.0
 
 _STALL_TICKS = 4
 # These errors mean that a script did not run, and may yet if it is loaded again or is not called as a function.
-_NOT_LOADED = re.compile("NOSCRIPT|ERR Function not found|NOPERM .* to run the 'fcall' command")
+_NOT_LOADED = re.compile("NOSCRIPT|ERR Function not found|ERR No such function|NOPERM .* to run the 'fcall' command")
 
 # The future; a command and None, or else a script's arguments and that script; and the bytes charged to the budget.
 _Call = tuple[asyncio.Future[Any], tuple[Argument, ...], Script | None, int]
@@ -39,6 +40,7 @@ class Connection(asyncio.Protocol):
         self.lost = asyncio.Event()
         self._transport: asyncio.Transport | None = None
         self._reader = hiredis.Reader(replyError=ReplyError)
+        self._transactions: Transactions | None = None
         self._open: deque[_Call] = deque()
         self._unsent: list[bytes] = []
         self._budget, self._waiting_bytes = budget, 0
@@ -56,8 +58,11 @@ class Connection(asyncio.Protocol):
     def idle(self) -> bool:
         return not self._open
 
-    def take_over(self, opened: AbstractConnection) -> Self:
+    def take_over(self, server: Server) -> Self:
         """Use the socket of a redis-py connection that awaits no reply."""
+        opened = server.connection
+        if server.is_kvrocks:
+            self._transactions = Transactions(self._reader)
         # redis-py has no public way to part with its stream. It is kept here, as it closes the socket when collected.
         self._stream, opened._writer = opened._writer, None
         assert self._stream is not None
@@ -75,6 +80,8 @@ class Connection(asyncio.Protocol):
         return self._submit((command, *args), None)
 
     def run(self, script: Script, keys: Sequence[bytes], args: Sequence[Argument]) -> asyncio.Future[Any]:
+        if self._transactions:
+            script = script.for_kvrocks or script
         return self._submit((len(keys), *keys, *args), script)
 
     def flush(self) -> None:
@@ -106,7 +113,7 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._silent_ticks = 0
-        reader, calls = self._reader, self._open
+        reader, calls = self._transactions or self._reader, self._open
         reader.feed(data)
         try:
             while (reply := reader.gets()) is not False:
@@ -146,6 +153,8 @@ class Connection(asyncio.Protocol):
             packed = pack((("FCALL", name) if name else ("EVALSHA", script.sha)) + command)
             if script not in self._loads:
                 self._load(script)
+        if self._transactions:
+            packed = self._transactions.frame("EVALSHA" if script else command[0], packed)
         if not self._unsent:
             self._loop.call_soon(self.flush)
         self._unsent.append(packed)

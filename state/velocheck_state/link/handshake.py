@@ -7,27 +7,36 @@ import socket
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
 
 from velocheck_state.link.base import PASSING_ERRORS, Unavailable, Unsuitable, log
+from velocheck_state.link.kvrocks import OLDEST_VERSION
 from velocheck_state.link.url import Address, Options
 
 FIRST_TIMEOUT_S = 10.0
 RETRY_TIMEOUT_S = 2.0
 
 _NEEDS_REDIS_7 = "#!lua flags=no-writes,allow-stale\nreturn 1"
+_USES_AN_UNDECLARED_KEY = "redis.call('DEL', 'velocheck:trial') return 1"
 
 
-async def open_server(address: Address, options: Options, timeout_s: float) -> tuple[AbstractConnection, bool]:
-    """A connection that is logged in to a suitable server, and whether that server is part of a cluster."""
+class Server(NamedTuple):
+    """A suitable server, with a connection that is logged in to it."""
+
+    connection: AbstractConnection
+    in_cluster: bool
+    is_kvrocks: bool
+
+
+async def open_server(address: Address, options: Options, timeout_s: float) -> Server:
     opened = address.pool(options).make_connection()  # type: ignore[no-untyped-call]
     try:
         async with explaining(address, options, timeout_s):
             await opened.connect()
-            return opened, await _vet(opened, address)
+            return await _vet(opened, address)
     except BaseException:
         await opened.disconnect(nowait=True)
         raise
@@ -88,8 +97,8 @@ def _tls_hint(options: Options) -> str:
     return "if it expects TLS, use rediss://"
 
 
-async def _vet(opened: AbstractConnection, address: Address) -> bool:
-    """Refuse a server that is too old or may evict, or is not ready. Returns whether it is part of a cluster."""
+async def _vet(opened: AbstractConnection, address: Address) -> Server:
+    """Refuse a server that could give wrong values, or is not ready."""
     where = f"Redis at {address}"
     text = await _ask(opened, "INFO")
     lines = text.decode(errors="replace").splitlines() if isinstance(text, bytes) else []
@@ -98,12 +107,23 @@ async def _vet(opened: AbstractConnection, address: Address) -> bool:
         raise Unsuitable(f"{where} is a sentinel; use redis+sentinel://{address}/NAME")
     if info.get("loading") == "1":
         raise Unavailable(f"{where} is still loading its data", "LOADING")
+    is_kvrocks = "kvrocks_version" in info
+    in_cluster = (
+        info.get("cluster_enabled") == "1" if info else isinstance(await _ask(opened, "CLUSTER", "SLOTS"), list)
+    )
+    await (_vet_kvrocks(opened, f"Kvrocks at {address}", info) if is_kvrocks else _vet_redis(opened, where, info))
+    if not in_cluster and info.get("role") == "slave":
+        raise Unavailable(f"{where} is a read-only replica; velocheck needs the primary", "READONLY")
+    return Server(opened, in_cluster, is_kvrocks)
+
+
+async def _vet_redis(opened: AbstractConnection, where: str, info: dict[str, str]) -> None:
     if isinstance(trial := await _ask(opened, "EVAL", _NEEDS_REDIS_7, 0), Exception):
         if "compiling" not in str(trial):
             raise Unsuitable(f"{where} does not run scripts ({trial}); allow this user +@scripting")
         version = info.get("redis_version", "6 or older")
         raise Unsuitable(f"{where} is version {version}; upgrade to Redis 7 or later, or to Valkey")
-    policy = info.get("maxmemory_policy") or await _configured_policy(opened)
+    policy = info.get("maxmemory_policy") or await _setting(opened, "maxmemory-policy")
     if policy is None:
         log.warning("%s hides its maxmemory-policy; make sure that it is noeviction, or counts may be too low", where)
     elif policy != "noeviction":
@@ -111,14 +131,32 @@ async def _vet(opened: AbstractConnection, address: Address) -> bool:
             f"{where} may evict keys (maxmemory-policy is {policy}), which would silently empty windows; "
             "set maxmemory-policy to noeviction"
         )
-    sharded = info.get("cluster_enabled") == "1" if info else isinstance(await _ask(opened, "CLUSTER", "SLOTS"), list)
-    if not sharded and info.get("role") == "slave":
-        raise Unavailable(f"{where} is a read-only replica; velocheck needs the primary", "READONLY")
-    return sharded
 
 
-async def _configured_policy(opened: AbstractConnection) -> str | None:
-    reply = await _ask(opened, "CONFIG", "GET", "maxmemory-policy")
+async def _vet_kvrocks(opened: AbstractConnection, where: str, info: dict[str, str]) -> None:
+    """Kvrocks never evicts, so it has no policy to check."""
+    version = info["kvrocks_version"]
+    if (numbers := re.match(r"(\d+)\.(\d+)", version)) and tuple(map(int, numbers.groups())) < OLDEST_VERSION:
+        raise Unsuitable(f"{where} is version {version}; upgrade to {'.'.join(map(str, OLDEST_VERSION))} or later")
+    if opened.db:
+        raise Unsuitable(f"{where} ignores the database number, so data would be shared; use 0, with a namespace")
+    strict = await _setting(opened, "lua-strict-key-accessing")
+    if strict is None:  # Only the administrator may read the settings.
+        strict = (
+            "yes" if "not in the allowed keys" in str(await _ask(opened, "EVAL", _USES_AN_UNDECLARED_KEY, 0)) else "no"
+        )
+        log.warning("%s hides its settings; make sure that rocksdb.write_options.disable_wal is no", where)
+    if strict == "yes":
+        raise Unsuitable(f"{where} keeps scripts to the keys that they declare; set lua-strict-key-accessing to no")
+    if await _setting(opened, "rocksdb.write_options.disable_wal") == "yes":
+        raise Unsuitable(
+            f"{where} has no write-ahead log, so a crash would leave events half counted; "
+            "set rocksdb.write_options.disable_wal to no"
+        )
+
+
+async def _setting(opened: AbstractConnection, name: str) -> str | None:
+    reply = await _ask(opened, "CONFIG", "GET", name)
     return reply[1].decode() if reply and isinstance(reply, list) else None
 
 

@@ -28,8 +28,7 @@ class Connector:
         return Connection(address, self.budget, self.stall_s)
 
     async def open(self, address: Address, timeout_s: float = RETRY_TIMEOUT_S) -> Connection:
-        opened, _ = await open_server(address, self.options, timeout_s)
-        return self.unopened(address).take_over(opened)
+        return self.unopened(address).take_over(await open_server(address, self.options, timeout_s))
 
 
 class Node:

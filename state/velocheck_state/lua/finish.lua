@@ -4,6 +4,7 @@
 -- Gives for each record 1 if it was still pending, or else 0.
 local constants = require('constants')
 local RECORD_HEADER, ID_CHARS, REVIEW_MS = constants.RECORD_HEADER, constants.ID_CHARS, constants.REVIEW_MS
+local add_to_log = require('dialect').add_to_log
 local call, unpack_at, sub, concat = redis.call, struct.unpack, string.sub, table.concat
 
 local pending, log, reviews, oldest, ttl = unpack(ARGV, 1, 5)
@@ -25,7 +26,7 @@ end
 if #ids > 0 then
   call('SREM', pending, unpack(ids))
   if log ~= '' then
-    call('XADD', log, 'MINID', '~', oldest, '*', 'ids', concat(ids))
+    call(add_to_log(log, oldest, '*', concat(ids)))
     call('PEXPIRE', log, ttl)
   end
 end

@@ -4,6 +4,7 @@
 -- oldest time to keep in the log ('' to log nothing), the log's TTL and the set's. Gives 1 if it was not logged before.
 local ID_CHARS = require('constants').ID_CHARS
 local clock = require('clock').clock
+local add_to_log = require('dialect').add_to_log
 local call, sub, floor = redis.call, string.sub, math.floor
 
 local pending, log = KEYS[1], KEYS[2]
@@ -15,11 +16,9 @@ local now = clock()
 if oldest ~= '' then
   -- Readers take an entry that is older than its record for that of an earlier use of the id. So if the record's node
   -- has a clock that is ahead, the entry takes its time, unless the log is past that already.
-  local ahead = tonumber(arrived) > now / 1000
-  local add = {'XADD', log, 'MINID', '~', oldest, arrived .. '-*', 'ids', sub(entry, 1, ID_CHARS)}
-  if not ahead or type(redis.pcall(unpack(add))) ~= 'string' then
-    add[6] = '*'
-    call(unpack(add))
+  local id, ahead = sub(entry, 1, ID_CHARS), tonumber(arrived) > now / 1000
+  if not ahead or type(redis.pcall(add_to_log(log, oldest, arrived .. '-*', id))) ~= 'string' then
+    call(add_to_log(log, oldest, '*', id))
   end
   call('PEXPIRE', log, log_ttl)
 end

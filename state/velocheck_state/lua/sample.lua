@@ -6,5 +6,5 @@ local reservoir, draw, id, size, ttl = KEYS[1], ARGV[1], ARGV[2], tonumber(ARGV[
 
 call('ZADD', reservoir, 'NX', draw, id)
 call('ZREMRANGEBYRANK', reservoir, size, -1)
-call('PEXPIRE', reservoir, ttl, 'NX')
+if call('PTTL', reservoir) < 0 then call('PEXPIRE', reservoir, ttl) end
 return call('ZRANGE', reservoir, size - 1, size - 1, 'WITHSCORES')[2] or '1'

@@ -16,6 +16,7 @@ from redis.exceptions import ResponseError
 from velocheck.cli import main
 from velocheck_state.link import ReplyError, Script
 from velocheck_state.link.base import Argument, fail
+from velocheck_state.link.handshake import Server
 from velocheck_state.link.url import Address
 
 
@@ -30,7 +31,8 @@ class RedisPyConnection:
         self._has_unsent = asyncio.Event()
         self._loaded: set[Script] = set()
 
-    def take_over(self, opened: AbstractConnection) -> Self:
+    def take_over(self, server: Server) -> Self:
+        opened = server.connection
         self._tasks = [asyncio.create_task(self._write(opened)), asyncio.create_task(self._read(opened))]
         return self
 

@@ -1,6 +1,7 @@
 -- An entity is one key value, such as a card: a hash with a field for each history, and side keys with its hash tag.
 -- `open_entity` takes its key and a visit of the plan, and gives its open histories. `close_entity` saves them.
 local ERASED_SUFFIX = require('constants').ERASED_SUFFIX
+local live_at_least = require('dialect').live_at_least
 local history = require('history')
 local open_history, close_history = history.open_history, history.close_history
 local sketches = require('sketches')
@@ -24,9 +25,8 @@ end
 -- `changes` are pairs of a history's id and its new head.
 local function save_heads(plan, key, visit, changes, now)
   if #changes == 0 then return end
-  -- The TTL is never shortened, since other rule sets and event types write here too. A new key has none to compare.
-  local maybe_new = call('HSET', key, unpack(changes)) == #changes / 2
-  if not maybe_new or call('PEXPIRE', key, visit.ttl, 'NX') == 0 then call('PEXPIRE', key, visit.ttl, 'GT') end
+  -- The TTL is never shortened, since other rule sets and event types write here too.
+  live_at_least(key, visit.ttl, call('HSET', key, unpack(changes)) == #changes / 2)
   -- Retired histories cost only memory, so it is enough that one visit in 61 deletes them.
   if plan.retired and now % 61 == 0 then call('HDEL', key, unpack(retired_histories())) end
 end

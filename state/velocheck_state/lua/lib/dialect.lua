@@ -1,0 +1,20 @@
+-- The two commands that Redis and Kvrocks spell differently. No other file knows which of them it runs on.
+local KVROCKS = require('constants').KVROCKS
+local call = redis.call
+
+-- Takes a key and a TTL, and gives the key at least that long to live. Only a key that `may_be_new` can lack a TTL.
+local function live_at_least(key, ttl, may_be_new)
+  if KVROCKS then
+    if call('PTTL', key) < tonumber(ttl) then call('PEXPIRE', key, ttl) end
+  elseif not may_be_new or call('PEXPIRE', key, ttl, 'NX') == 0 then
+    call('PEXPIRE', key, ttl, 'GT')
+  end
+end
+
+-- Gives the command that adds `ids` to the log as the entry `entry`, and trims the log to about the time `oldest`.
+local function add_to_log(log, oldest, entry, ids)
+  if KVROCKS then return 'XADD', log, 'MINID', oldest, entry, 'ids', ids end
+  return 'XADD', log, 'MINID', '~', oldest, entry, 'ids', ids
+end
+
+return {live_at_least = live_at_least, add_to_log = add_to_log}
