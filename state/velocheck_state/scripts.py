@@ -51,21 +51,23 @@ def _library(body: str, kvrocks: bool) -> str:
     return "\n".join([_REQUIRE, f"modules.constants = {{{', '.join(fields)}}}", *built])
 
 
-def _script(name: str, flag: str = "", resident: bool = False, kvrocks: bool = False) -> Script:
+def _script(name: str, *flags: str, resident: bool = False, kvrocks: bool = False) -> Script:
     """The `#!lua` line has a full or read-only Redis refuse a script whole, rather than part way through.
 
     A `resident` script is also a function. A script makes its library anew at every call, and a function keeps it.
     """
-    for_kvrocks = None if kvrocks else _script(name, flag.replace("allow-oom", ""), resident, kvrocks=True)
+    kvrocks_flags = [flag for flag in flags if flag != "allow-oom"]
+    for_kvrocks = None if kvrocks else _script(name, *kvrocks_flags, resident=resident, kvrocks=True)
     body = _read(name)
     library = _library(body, kvrocks)
-    source = "\n".join([f"#!lua flags={flag}" if flag else "#!lua", library, body])
+    source = "\n".join([f"#!lua flags={','.join(flags)}" if flags else "#!lua", library, body])
     if not resident:
         return Script(source, None, for_kvrocks)
     called = f"velocheck_{name}_{sha1((_FUNCTION + source).encode(), usedforsecurity=False).hexdigest()[:16]}"
-    registration = f"('{called}', callback)"  # This is the only form that Kvrocks has, and it takes no flag on Redis.
-    if flag:
-        registration = f"{{function_name = '{called}', callback = callback, flags = {{'{flag}'}}}}"
+    listed = f"{{{', '.join(map(repr, flags))}}}"
+    registration = f"{{function_name = '{called}', callback = callback, flags = {listed}}}"
+    if kvrocks:
+        registration = f"('{called}', callback, {listed})"
     function = _FUNCTION.format(name=called, library=library, body=body, registration=registration)
     return Script(source, Function(called, function), for_kvrocks)
 
@@ -78,9 +80,12 @@ REPLACE = _script("replace", "allow-oom")
 UNPEND = _script("unpend", "allow-oom")
 LOCATE = _script("locate", "allow-oom")
 
-CLAIM = _script("claim")
+_MANY_SLOTS = "allow-cross-slot-keys"
+CLAIM = _script("claim", _MANY_SLOTS)
 NOTE = _script("note", "allow-oom")
-VISIT = _script("visit", resident=True)
+VISIT = _script("visit", _MANY_SLOTS, resident=True)
+REPLACE_EACH = _script("replace_each", "allow-oom", _MANY_SLOTS)
+SPEND = _script("spend", "allow-oom", _MANY_SLOTS)
 OVERDUE = _script("overdue", "allow-oom")
 LOG = _script("log", "allow-oom")
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from velocheck_state.link.base import Function, Link, ReplyError, Script, Unavailable, Unsuitable
+from velocheck_state.link.base import Function, Item, Link, ReplyError, Script, Unavailable, Unsuitable
 from velocheck_state.link.cluster import Cluster
 from velocheck_state.link.handshake import FIRST_TIMEOUT_S, RETRY_TIMEOUT_S, open_server
 from velocheck_state.link.node import Connector, Node
@@ -11,7 +11,7 @@ from velocheck_state.link.primaries import Primaries, slot_of
 from velocheck_state.link.sentinel import connect_through_sentinels
 from velocheck_state.link.url import Address, Target, parse_url
 
-__all__ = ["Function", "Link", "ReplyError", "Script", "Unavailable", "Unsuitable", "connect", "slot_of"]
+__all__ = ["Function", "Item", "Link", "ReplyError", "Script", "Unavailable", "Unsuitable", "connect", "slot_of"]
 
 
 async def connect(url: str, *, stall_s: float | None = 2.0, required: bool = True) -> Link:

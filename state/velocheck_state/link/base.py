@@ -62,6 +62,14 @@ class Script:
         self.sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
 
 
+class Item(NamedTuple):
+    """One piece of work for `Link.run_each`. Its two keys lie in one slot, and may be the same."""
+
+    key: bytes
+    other_key: bytes
+    args: Sequence[Argument]
+
+
 class Link(Protocol):
     """Pipelined calls to Redis. Replies are RESP2, with bytes for strings.
 
@@ -78,6 +86,14 @@ class Link(Protocol):
 
     def run(self, script: Script, keys: Sequence[bytes], args: Sequence[Argument]) -> asyncio.Future[Any]:
         """Run a script. On a cluster, the first key routes it."""
+
+    def run_each(
+        self, script: Script, preamble: Sequence[Argument], items: Sequence[Item]
+    ) -> asyncio.Future[list[Any]]:
+        """Run a script that is built on lua/lib/each.lua, once on each primary for all the items that it holds.
+
+        Gives each item's reply, or its `Unavailable` or `ReplyError`. Only a cluster needs this.
+        """
 
     def flush(self) -> None:
         """Write now, rather than with the other calls of this turn of the event loop."""

@@ -3,13 +3,14 @@
 import asyncio
 import heapq
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from redis.exceptions import AskError
 
-from velocheck_state.link.base import Argument, ReplyError, Script, Unavailable, Unsuitable, fail
+from velocheck_state.link.base import Argument, Item, ReplyError, Script, Unavailable, Unsuitable, fail
 from velocheck_state.link.budget import Budget, pack, size_of
 from velocheck_state.link.node import Node
 from velocheck_state.link.primaries import Primaries, slot_of
@@ -60,6 +61,39 @@ class Cluster:
     def run(self, script: Script, keys: Sequence[bytes], args: Sequence[Argument]) -> asyncio.Future[Any]:
         keys, args = tuple(keys), tuple(args)
         return self._submit(keys, keys + args, lambda node: node.run(script, keys, args))
+
+    def run_each(
+        self, script: Script, preamble: Sequence[Argument], items: Sequence[Item]
+    ) -> asyncio.Future[list[Any]]:
+        """The items are written before this returns. One whose slot is moving, or has moved, goes by itself."""
+        places: dict[Node | None, list[int]] = defaultdict(list)
+        for at, item in enumerate(items):
+            slot = slot_of(item.key)
+            places[None if slot in self._backlogs else self._primaries.owner_if_any(slot)].append(at)
+
+        def alone(item: Item) -> asyncio.Future[Any]:
+            return self.run(script, (item.key, item.other_key), (*preamble, item.key, item.other_key, *item.args))
+
+        singles = {at: alone(items[at]) for at in places.pop(None, ())}
+        calls = [
+            (ats, node.run_each(script, preamble, [items[at] for at in ats])) for node, ats in places.items() if node
+        ]
+
+        async def gather() -> list[Any]:
+            replies: list[Any] = [None] * len(items)
+            for ats, call in calls:
+                for at, reply in zip(ats, await call, strict=True):
+                    replies[at] = reply
+                    if isinstance(reply, ReplyError) and _is_redirect(reply):
+                        singles[at] = alone(items[at])
+            for at, single in singles.items():
+                try:
+                    (replies[at],) = await single
+                except (ReplyError, Unavailable) as error:
+                    replies[at] = error
+            return replies
+
+        return self._loop.create_task(gather())
 
     def flush(self) -> None:
         for node in self._primaries.nodes.values():

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from velocheck_state.link.base import Argument, Script, Unavailable, Unsuitable, log
+from velocheck_state.link.base import Argument, Item, Script, Unavailable, Unsuitable, log
 from velocheck_state.link.budget import Budget
 from velocheck_state.link.connection import Connection
 from velocheck_state.link.handshake import RETRY_TIMEOUT_S, open_server
@@ -49,6 +49,21 @@ class Node:
 
     def run(self, script: Script, keys: Sequence[bytes], args: Sequence[Argument]) -> asyncio.Future[Any]:
         return self.connection.run(script, keys, args)
+
+    def run_each(
+        self, script: Script, preamble: Sequence[Argument], items: Sequence[Item]
+    ) -> asyncio.Future[list[Any]]:
+        arguments = list(preamble)
+        for key, other_key, args in items:
+            arguments += (key, other_key, *args)
+        each: asyncio.Future[list[Any]] = asyncio.get_running_loop().create_future()
+
+        def answered(call: asyncio.Future[Any]) -> None:
+            if not each.done():
+                each.set_result([error] * len(items) if (error := call.exception()) else call.result())
+
+        self.run(script, (), arguments).add_done_callback(answered)
+        return each
 
     def flush(self) -> None:
         self.connection.flush()

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from velocheck_state.link.base import Argument, Link, Script, Unavailable, fail
+from velocheck_state.link.base import Argument, Item, Link, Script, Unavailable, fail
 from velocheck_state.link.node import keep_trying
 
 
@@ -21,6 +21,11 @@ class PendingLink:
 
     def run(self, script: Script, keys: Sequence[bytes], args: Sequence[Argument]) -> asyncio.Future[Any]:
         return self._link.run(script, keys, args) if self._link else _refusal()
+
+    def run_each(
+        self, script: Script, preamble: Sequence[Argument], items: Sequence[Item]
+    ) -> asyncio.Future[list[Any]]:
+        return self._link.run_each(script, preamble, items) if self._link else _refusal()
 
     def flush(self) -> None:
         if self._link:

@@ -58,6 +58,9 @@ class Primaries:
             raise Unavailable(f"No server of the Redis Cluster holds slot {slot}")
         return node
 
+    def owner_if_any(self, slot: int) -> Node | None:
+        return self._owners.get(slot)
+
     def moved(self, slot: int, node: Node) -> None:
         self._owners[slot], self.stale = node, True
 

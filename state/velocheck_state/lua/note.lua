@@ -1,10 +1,9 @@
--- Adds a record to a cluster's pending set, unless it is there or has just left.
--- Takes the set's key, then the record's entry and the set's TTL. Gives 1 if it was added, or else 0.
+-- Adds records to a cluster's pending set, unless they are there or have just left.
+-- Takes the set's key, then its TTL and the records' entries. Gives nothing.
 local clock = require('clock').clock
-local call, floor = redis.call, math.floor
+local call = redis.call
 
-local pending, entry, ttl = KEYS[1], ARGV[1], ARGV[2]
+local pending, second = KEYS[1], string.format('%d', clock() / 1000000)
 
-local added = call('ZADD', pending, 'NX', floor(clock() / 1000000), entry)
-call('PEXPIRE', pending, ttl)
-return added
+for at = 2, #ARGV do call('ZADD', pending, 'NX', second, ARGV[at]) end
+call('PEXPIRE', pending, ARGV[1])

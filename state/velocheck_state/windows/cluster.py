@@ -9,16 +9,17 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from velocheck_state import scripts
 from velocheck_state.constants import ID_CHARS, REVIEW_MS
-from velocheck_state.decisions.records import PENDING_MS, Record, parse_record
+from velocheck_state.decisions.records import PENDING_MS, Record
 from velocheck_state.decisions.reviews import Reviews
 from velocheck_state.keys import Keys, with_guard
-from velocheck_state.link import Link, ReplyError, Unavailable
+from velocheck_state.link import Item, Link, ReplyError, Unavailable
 from velocheck_state.windows.plan import Plan, Timing
-from velocheck_state.windows.reply import join_readings
+from velocheck_state.windows.reply import join_readings, record_of_claim
 from velocheck_state.windows.request import Request, call_arguments
 from velocheck_state.windows.store import Final, PartlyUnavailable, Store
 
@@ -41,8 +42,9 @@ def _marker(entity: bytes, record: Record) -> bytes:
 
 
 class ClusterStore(Store):
-    # Events are counted one by one, so that a primary which stalls holds up only those that need it.
-    batch_size = 1
+    """Each step of a batch is one call on each primary that it needs."""
+
+    batch_size = 16
     keeps_order = False
     clock_skew_us = 1_000_000
 
@@ -56,35 +58,36 @@ class ClusterStore(Store):
         return PartlyUnavailable(str(outage), outage.code)
 
     def count(self, plan: Plan, requests: Sequence[Request]) -> asyncio.Future[Any]:
-        (request,) = requests
-        return asyncio.create_task(self._count(plan, request))
+        return asyncio.create_task(self._count(plan, requests))
 
     def records(self, requests: Sequence[Request], counted: Any) -> Sequence[Record | Unavailable]:
-        return [counted]
+        return [each if isinstance(each, Record) else self.as_outage(each) for each in counted]
 
     async def readings(self, plan: Plan, request: Request, record: Record) -> Sequence[Any]:
         if record.readings:  # It was counted on one node, whose data has since moved to a cluster.
             return record.readings
-        if not plan.timing.slack_ms:
-            self._note(_entry(record))
-        not_after = record.seen_us + _VISIT_WITHIN_US
-        replies = await asyncio.gather(
-            *[
-                self._link.run(
-                    scripts.VISIT, with_guard(key), [*plan.preamble, *alone, _marker(key, record), not_after]
-                )
-                for key, alone in request.by_key(plan.keys_at)
-            ]
-        )
-        return join_readings(record.arrived_us, len(plan.keys_at), replies) if all(replies) else ()
+        (readings,) = await self._visit(plan, [(request, record)])
+        if isinstance(readings, Exception):
+            raise readings
+        return readings
 
     def finish(self, plan: Plan, finals: Sequence[Final], log_from_ms: int | None) -> asyncio.Future[list[int]]:
-        return asyncio.gather(*[self._finish(plan, final, self._replace(plan, final), log_from_ms) for final in finals])
+        """The records and the reviews are sent at once, so that the calls which follow this one see them."""
+        ttl_ms, items, reviews = max(plan.timing.record_ttl_ms, _UNLOGGED_MS), [], []
+        for final in finals:
+            record = final.record
+            items.append(
+                Item(record.key, record.key, (record.header, final.stored, REVIEW_MS if final.review else ttl_ms))
+            )
+            if final.review:
+                reviews.append(self._reviews.add(record.key, record.arrived_us))
+        replacing = self._link.run_each(scripts.REPLACE_EACH, (), items)
+        return asyncio.create_task(self._finish(plan, finals, replacing, reviews, log_from_ms))
 
     async def overdue(self, patience_s: int, limit: int) -> list[Record]:
         entries = await self._link.run(scripts.OVERDUE, [self._keys.cluster_pending], [patience_s, limit])
-        for _ in range(min(len(self._unnoted), 10 * limit)):
-            self._note(self._unnoted.popitem(last=False)[0])
+        if self._unnoted:
+            self._note([self._unnoted.popitem(last=False)[0] for _ in range(min(len(self._unnoted), 10 * limit))])
         found = await asyncio.gather(
             *[self._records.get(self._keys.records + entry[:ID_CHARS]) for entry in entries], return_exceptions=True
         )
@@ -99,7 +102,7 @@ class ClusterStore(Store):
     async def publish(self, record: Record, timing: Timing, review: bool, log_from_ms: int | None) -> None:
         if review:
             await self._reviews.add(record.key, record.arrived_us)
-        await self._log(record, timing, review, log_from_ms)
+        await self._log([record], [] if review else [record], timing, log_from_ms)
 
     async def place(self, plan: Plan, requests: Sequence[Request]) -> list[int]:
         calls = [
@@ -113,53 +116,87 @@ class ClusterStore(Store):
         ]
         return [sum(count for (count,) in replies) for replies in await asyncio.gather(*calls)]
 
-    async def _count(self, plan: Plan, request: Request) -> Record | Unavailable:
-        key, claim = request.record_key, request.claim
-        try:
-            now_us, earlier, reported = await self._link.run(
-                scripts.CLAIM, [key, self._keys.reports(key)], [claim, plan.timing.pending_ttl_ms]
-            )
-            if earlier:
-                return parse_record(key, earlier, now_us)
-            record = Record(key, now_us, claim, is_new=True, has_reports=bool(reported), seen_us=now_us)
-            record.readings = await self.readings(plan, request, record)
-            return record
-        except (Unavailable, ReplyError) as error:
-            return self.as_outage(error)
+    async def _count(self, plan: Plan, requests: Sequence[Request]) -> list[Record | Exception]:
+        items = [Item(each.record_key, self._keys.reports(each.record_key), (each.claim,)) for each in requests]
+        claims = await self._link.run_each(scripts.CLAIM, (plan.timing.pending_ttl_ms,), items)
+        results: list[Record | Exception] = []
+        new: dict[int, tuple[Request, Record]] = {}
+        for request, claim in zip(requests, claims, strict=True):
+            results.append(claim if isinstance(claim, Exception) else record_of_claim(request, claim))
+            if isinstance(record := results[-1], Record) and record.is_new:
+                new[len(results) - 1] = request, record
+        for at, readings in zip(new, await self._visit(plan, list(new.values())), strict=True):
+            if isinstance(readings, Exception):
+                results[at] = readings
+            else:
+                new[at][1].readings = readings
+        return results
 
-    def _note(self, entry: bytes) -> None:
+    async def _visit(self, plan: Plan, events: Sequence[tuple[Request, Record]]) -> list[Sequence[Any] | Exception]:
+        """Each event's readings, as `readings` explains them, or the error of one of its visits."""
+        if not events:
+            return []
+        if not plan.timing.slack_ms:
+            self._note([_entry(record) for _, record in events])
+        visits = [
+            [
+                Item(*with_guard(key), (_marker(key, record), record.seen_us + _VISIT_WITHIN_US, *alone))
+                for key, alone in request.by_key(plan.keys_at)
+            ]
+            for request, record in events
+        ]
+        replies = iter(await self._link.run_each(scripts.VISIT, plan.preamble, list(chain.from_iterable(visits))))
+        results: list[Sequence[Any] | Exception] = []
+        for (_, record), items in zip(events, visits, strict=True):
+            own = list(islice(replies, len(items)))
+            if errors := [reply for reply in own if isinstance(reply, Exception)]:
+                results.append(errors[0])
+            else:
+                results.append(join_readings(record.arrived_us, len(plan.keys_at), own) if all(own) else ())
+        return results
+
+    def _note(self, entries: Sequence[bytes]) -> None:
         """Nobody waits for this, so that an outage of the log's node degrades no answer. `overdue` tries it again."""
-        call = self._link.run(scripts.NOTE, [self._keys.cluster_pending], [entry, PENDING_MS])
-        call.add_done_callback(partial(self._noted, entry))
+        call = self._link.run(scripts.NOTE, [self._keys.cluster_pending], (PENDING_MS, *entries))
+        call.add_done_callback(partial(self._noted, entries))
 
-    def _noted(self, entry: bytes, call: asyncio.Future[Any]) -> None:
+    def _noted(self, entries: Sequence[bytes], call: asyncio.Future[Any]) -> None:
         if call.exception():
-            self._unnoted[entry] = None
-            if len(self._unnoted) > MAX_UNNOTED:
+            self._unnoted.update(dict.fromkeys(entries))
+            while len(self._unnoted) > MAX_UNNOTED:
                 self._unnoted.popitem(last=False)
 
-    def _replace(self, plan: Plan, final: Final) -> asyncio.Future[Any]:
-        """The record and the review are sent at once, so that the calls which follow `finish` see them."""
-        record = final.record
-        if not final.review:
-            ttl_ms = max(plan.timing.record_ttl_ms, _UNLOGGED_MS)
-            return asyncio.gather(self._records.replace(record, final.stored, ttl_ms))
-        return asyncio.gather(
-            self._records.replace(record, final.stored, REVIEW_MS), self._reviews.add(record.key, record.arrived_us)
-        )
-
-    async def _finish(self, plan: Plan, final: Final, replacing: asyncio.Future[Any], log_from_ms: int | None) -> int:
-        replaced: int = (await replacing)[0]
-        if replaced:
-            markers = [_marker(key, final.record) for key, _ in final.request.by_key(plan.keys_at)]
-            spending = [self._link.call("SET", marker, b"", "PX", _SPENT_MARKER_MS) for marker in markers]
-            await asyncio.gather(self._log(final.record, plan.timing, final.review, log_from_ms), *spending)
+    async def _finish(
+        self,
+        plan: Plan,
+        finals: Sequence[Final],
+        replacing: asyncio.Future[list[Any]],
+        reviews: Sequence[asyncio.Future[Any]],
+        log_from_ms: int | None,
+    ) -> list[int]:
+        """A record whose review could not be queued is not logged, so that it stays overdue until both are done."""
+        errors = [
+            each for each in await asyncio.gather(*reviews, return_exceptions=True) if isinstance(each, Exception)
+        ]
+        replaced = await replacing
+        if done := [f for f, reply in zip(finals, replaced, strict=True) if reply == 1 and not (f.review and errors)]:
+            markers = [_marker(key, f.record) for f in done for key in f.request.keys(plan.keys_at)]
+            spending = self._link.run_each(scripts.SPEND, (_SPENT_MARKER_MS,), [Item(key, key, ()) for key in markers])
+            unreviewed = [final.record for final in done if not final.review]
+            await self._log([final.record for final in done], unreviewed, plan.timing, log_from_ms)
+            await spending  # A marker that this misses expires by itself.
+        if errors := errors + [reply for reply in replaced if isinstance(reply, Exception)]:
+            raise errors[0]
         return replaced
 
-    async def _log(self, record: Record, timing: Timing, review: bool, log_from_ms: int | None) -> None:
-        oldest = b"" if log_from_ms is None else b"%d" % log_from_ms
-        arguments = (_entry(record), record.arrived_ms, oldest, timing.record_ttl_ms, PENDING_MS)
-        await self._link.run(scripts.LOG, [self._keys.cluster_pending, self._keys.log], arguments)
-        self._unnoted.pop(_entry(record), None)
-        if timing.record_ttl_ms < _UNLOGGED_MS and not review:
-            await self._link.call("PEXPIRE", record.key, timing.record_ttl_ms)
+    async def _log(
+        self, records: Sequence[Record], unreviewed: Sequence[Record], timing: Timing, log_from_ms: int | None
+    ) -> None:
+        """Logs the records. Those that are `unreviewed` are from now on remembered for no longer than any other."""
+        entries, oldest = list(map(_entry, records)), b"" if log_from_ms is None else b"%d" % log_from_ms
+        arguments = (max(record.arrived_ms for record in records), oldest, timing.record_ttl_ms, PENDING_MS)
+        await self._link.run(scripts.LOG, [self._keys.cluster_pending, self._keys.log], [*arguments, *entries])
+        for entry in entries if self._unnoted else ():
+            self._unnoted.pop(entry, None)
+        if timing.record_ttl_ms < _UNLOGGED_MS:
+            await asyncio.gather(*[self._link.call("PEXPIRE", each.key, timing.record_ttl_ms) for each in unreviewed])

@@ -39,6 +39,14 @@ def record_of(request: Request, reply: Any) -> Record:
     return Record(request.record_key, reply[1][0], request.claim, reply[1], is_new=True, has_reports=True)
 
 
+def record_of_claim(request: Request, reply: Any) -> Record:
+    """From one event's reply in lua/claim.lua."""
+    now_us, earlier, reported = reply
+    if earlier:
+        return parse_record(request.record_key, earlier, now_us)
+    return Record(request.record_key, now_us, request.claim, is_new=True, has_reports=bool(reported), seen_us=now_us)
+
+
 def join_readings(arrived_us: int, visits: int, replies: Sequence[Sequence[Any]]) -> list[Any]:
     """The readings of an event whose visits were made in several calls."""
     return [arrived_us, *[next((reply[at] for reply in replies if reply[at]), 0) for at in range(1, visits + 1)]]

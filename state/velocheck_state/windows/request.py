@@ -51,9 +51,13 @@ class Request(list[bytes]):
     def renew(self, value_at: int) -> None:
         self[value_at] = RENEW
 
+    def keys(self, keys_at: Sequence[int]) -> Iterable[bytes]:
+        """Each key that the event visits, once."""
+        return dict.fromkeys([self[at] for at in keys_at if self[at]])
+
     def by_key(self, keys_at: Sequence[int]) -> Iterator[tuple[bytes, "Request"]]:
         """Each key that the event visits, with a request for that key alone."""
-        for key in dict.fromkeys(self[at] for at in keys_at if self[at]):
+        for key in self.keys(keys_at):
             alone = Request(self)
             for at in keys_at:
                 if alone[at] != key:

@@ -16,6 +16,7 @@ from velocheck_loadtest.bench.scenarios import (
     long_key,
     memory,
     rates,
+    stores,
     stream,
 )
 
@@ -27,6 +28,8 @@ SCENARIOS: dict[str, Callable[[Lab], Outcome]] = {
     "cards": rates.cards,
     "grpc": stream.grpc_stream,
     "link": link.link,
+    "cluster": stores.cluster,
+    "kvrocks": stores.kvrocks,
     "backtest": backtest.backtest,
     "tail": latency.tail,
     "pauses": latency.pauses,

@@ -73,8 +73,11 @@ class Batcher:
             self._send(batch)
 
     def _flush_unless_busy(self) -> None:
-        """A call would only queue behind one that Redis has, so until that is answered the batch may as well fill."""
-        if not self._open:
+        """A call would only queue behind one that Redis has, so until that is answered the batch may as well fill.
+
+        A store that does not keep order may answer the later call first, so it is not made to wait.
+        """
+        if not (self._open and self._state.store.keeps_order):
             self.flush()
 
     async def _release(self) -> None:

@@ -15,4 +15,12 @@ local function open_record(record)
   return {cmsgpack.unpack(record)}
 end
 
-return {pending_record = pending_record, open_record = open_record}
+-- Replaces a value that starts with its version, unless somebody else has done so first. Takes its key, how it should
+-- start ('' if it should be absent), the new value, and a TTL ('' to keep its own). Gives 1 if it did, or else 0.
+local function replace(key, expected, value, ttl)
+  if redis.call('GETRANGE', key, 0, math.max(#expected, 1) - 1) ~= expected then return 0 end
+  if ttl == '' then redis.call('SET', key, value, 'KEEPTTL') else redis.call('SET', key, value, 'PX', ttl) end
+  return 1
+end
+
+return {pending_record = pending_record, open_record = open_record, replace = replace}
