@@ -17,7 +17,7 @@ from velocheck_state.constants import (
 from velocheck_state.decisions.log import Logged
 from velocheck_state.decisions.records import Record
 from velocheck_state.decisions.reviews import REVIEW_CAP
-from velocheck_state.keys import Keys, id_digest
+from velocheck_state.keys import FIRST_FORMAT, FORMAT, Keys, id_digest
 from velocheck_state.lists import Entry, Lists
 from velocheck_state.registry import Agreement, Heartbeat, Registry, Standing, StoredDescription
 from velocheck_state.state import State
@@ -34,6 +34,8 @@ __all__ = [
     "COUNT_MIN",
     "DECISIONS_OF_CARD",
     "DIGESTS",
+    "FIRST_FORMAT",
+    "FORMAT",
     "HYPERLOGLOG",
     "LAST_ROW",
     "MAX_AHEAD_MS",

@@ -2,10 +2,10 @@
 
 # The packed layouts of a history. These are stored formats.
 EVENT = 32
-"""The bytes of an event: its time, its order among ties, a digest of its id, and its value."""
+"""The bytes of a whole event: its time, its order among ties, a digest of its id, and its value."""
 SUMMARY = 128
 HEADER = 66 + SUMMARY
-"""The bytes that start a head which has a tree. This is not a multiple of `EVENT`, which is how a header is noticed."""
+"""The bytes of a head's header. Format 1 notices a header because this is not a multiple of `EVENT`."""
 LIMB_BITS = 42
 """Lua's numbers are exact only to 2^53, so sums travel in parts of this many bits."""
 LONG = 255
@@ -24,6 +24,7 @@ LIST_TIMES = 24
 ID_CHARS = 20
 """The length of an id's digest in base 64, the form in which it ends a record's key and stands in the log."""
 ERASED_SUFFIX = b":erased"
+DECISIONS_SUFFIX = b":decisions"
 
 # The arguments of a call, counted from 1 as Lua counts. Only `windows/request.py` uses them in Python.
 PLAN_AT, RETIRED_AT, PREAMBLE = 1, 2, 2

@@ -1,4 +1,4 @@
-"""Key names. Users' text reaches them only as a digest. docs/architecture.md says what each key holds."""
+"""Key names. Users' text reaches them only as a digest. docs/storage.md says what each key holds."""
 
 import json
 import re
@@ -6,12 +6,12 @@ from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Sequence
 from hashlib import blake2b
 
-from velocheck_state.constants import ERASED_SUFFIX, ID_CHARS
+from velocheck_state.constants import DECISIONS_SUFFIX, ERASED_SUFFIX, ID_CHARS
 from velocheck_state.link import Unsuitable
 from velocheck_state.values import Value, text_of
 
-FORMAT = 1
-"""The storage format. Changing a key name, a digest or a packed layout needs a new one, with a migration."""
+FIRST_FORMAT, FORMAT = 1, 2
+"""Changing a key name, a digest or a packed layout needs a new storage format, with a migration."""
 
 DIGEST_BYTES = 15
 LONGEST_MS = 1200 * 86_400_000
@@ -33,7 +33,7 @@ class Keys:
             raise Unsuitable(f"the namespace {namespace!r} must be 1 to 64 letters, digits, '_', '.' or '-'")
         self.namespace = namespace
         self.format = f"velocheck:format:{namespace}".encode()
-        self.prefix = f"velocheck:{FORMAT}:{namespace}:".encode()
+        self.prefix = f"velocheck:1:{namespace}:".encode()  # Format 2 migrates each key in place.
         self.records = self.prefix + b"d:"
         self.log = self.prefix + b"log"
         self.pending = self.prefix + b"pending"
@@ -89,6 +89,10 @@ class Keys:
 
 def erasure_of(entity: bytes) -> bytes:
     return entity + ERASED_SUFFIX
+
+
+def decisions_of(card: bytes) -> bytes:
+    return card + DECISIONS_SUFFIX
 
 
 def with_guard(key: bytes) -> tuple[bytes, bytes]:

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from velocheck_state import scripts
 from velocheck_state.constants import MAX_AHEAD_MS
-from velocheck_state.keys import FORMAT, LONGEST_MS, Keys
+from velocheck_state.keys import FIRST_FORMAT, FORMAT, LONGEST_MS, Keys
 from velocheck_state.link import Link, Unsuitable
 
 GRACE_MS = 600_000
 """How long a history keeps its retention and its age after the last rule set that asked for them has gone."""
+SILENCE_MS = 60_000
+"""How long after the last heartbeat of the first release a namespace moves to format 2."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,11 @@ class Standing:
 
 
 class Agreement(NamedTuple):
-    """The standing of each history that some worker writes, by id, and the ids of those that nobody uses any more."""
+    """By id, the standing of each history that some worker writes; those that nobody uses; and the format to write."""
 
     standing: Mapping[str, Standing]
     retired: tuple[str, ...] = ()
+    format: int = FIRST_FORMAT
 
 
 class Heartbeat(NamedTuple):
@@ -70,18 +73,27 @@ class Registry:
     def __init__(self, link: Link, keys: Keys) -> None:
         self._link, self._keys = link, keys
 
-    async def check_format(self) -> None:
+    async def read_format(self) -> int | None:
+        """None for a namespace that is not in use. Raises `Unsuitable` for a format that this release cannot read."""
         stored = await self._link.call("GET", self._keys.format)
-        if stored not in (None, b"%d" % FORMAT):
+        if stored not in (None, b"%d" % FIRST_FORMAT, b"%d" % FORMAT):
             raise Unsuitable(
                 f"the namespace {self._keys.namespace!r} holds storage format {stored.decode(errors='replace')}, and "
-                f"this velocheck reads format {FORMAT}: run the release that wrote it or a later one, or choose "
-                "another --namespace"
+                f"this velocheck reads formats {FIRST_FORMAT} and {FORMAT}: run the release that wrote it or a later "
+                "one, or choose another --namespace"
             )
+        return int(stored) if stored else None
 
-    async def mark_format(self) -> bool:
-        """Says that the namespace is in use, and gives whether that was already said."""
-        return await self._keep(self._keys.format, b"%d" % FORMAT, LONGEST_MS)
+    async def mark_format(self, number: int) -> None:
+        """Says that the namespace is in use, unless that has been said. Only the first release renews format 1's."""
+        if number == FORMAT:
+            await self._keep(self._keys.format, b"%d" % number, LONGEST_MS)
+        else:
+            await self._link.call("SET", self._keys.format, number, "PX", LONGEST_MS, "NX")
+
+    async def migrate(self) -> bool:
+        """Whether the namespace is now in format 2. From then on, each key moves to that when it is next written."""
+        return bool(await self._link.run(scripts.MIGRATE, [self._keys.format], [LONGEST_MS, SILENCE_MS]) == b"2")
 
     async def announce(self, keep_ms: Mapping[str, int], now_ms: int, whole_from_ms: int | None = None) -> Agreement:
         """Asks for each history to be kept this long. With `whole_from_ms`, they lack no event from that time on."""
@@ -121,9 +133,7 @@ class Registry:
     async def strike_off(self, *workers: bytes) -> None:
         await self._link.call("HDEL", self._keys.workers, *workers)
 
-    async def _keep(self, key: bytes, value: bytes, ttl_ms: int) -> bool:
-        """Renews a key that never changes, and sends its value only if it is missing. Gives whether it was there."""
-        if await self._link.call("PEXPIRE", key, ttl_ms):
-            return True
-        await self._link.call("SET", key, value, "PX", ttl_ms, "NX")
-        return False
+    async def _keep(self, key: bytes, value: bytes, ttl_ms: int) -> None:
+        """Renews a key that never changes, and sends its value only if it is missing."""
+        if not await self._link.call("PEXPIRE", key, ttl_ms):
+            await self._link.call("SET", key, value, "PX", ttl_ms, "NX")

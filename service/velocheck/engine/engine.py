@@ -215,7 +215,7 @@ class Engine:
         if not self._mode.replay:
             chores = [self._rules.refresh, self._beat, self._recovery.sweep, self._trim_reviews]
         try:
-            await self._state.registry.check_format()
+            await self._state.registry.read_format()
             await self._rules.announce(self._rules.active)
             if chores:
                 await self._beat()
@@ -274,7 +274,7 @@ async def open_decisions(url: str, namespace: str = "default", clock: Clock = no
     link = await connect(url)
     try:
         state = State(link, keys)
-        await state.registry.check_format()
+        await state.registry.read_format()
 
         async def final(key: bytes) -> StoredRecord | None:
             return (await state.records.get_final([key]))[0]

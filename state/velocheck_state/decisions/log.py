@@ -22,7 +22,10 @@ class Logged(NamedTuple):
 
 
 class Log:
-    """A stream whose entries each hold the ids that one call finished. A cursor is `<entry id>.<index in it>`."""
+    """A stream whose entries each hold the `ids` that one call finished. A cursor is `<entry id>.<index in it>`.
+
+    Other fields, and entries with no `ids`, are passed over, so that more can be logged without a new format.
+    """
 
     def __init__(self, link: Link, keys: Keys) -> None:
         self._link, self._keys = link, keys
@@ -41,7 +44,8 @@ class Log:
             entries = await self._link.call(command, self._keys.log, start, end, "COUNT", min(limit + 1, 100))
             if not entries:
                 break
-            for raw_id, (_, ids) in entries:
+            for raw_id, fields in entries:
+                ids = dict(zip(fields[::2], fields[1::2], strict=True)).get(b"ids", b"")
                 entry, indexes = raw_id.decode(), range(len(ids) // ID_CHARS)
                 if entry == first:
                     indexes = indexes[: int(index)] if backwards else indexes[int(index) + 1 :]

@@ -17,14 +17,19 @@ local replies, pending = {}, {}
 -- Most namespaces never have a report that waits for its payment, and are spared a look for each event.
 local any_reports = call('EXISTS', plan.any_reports) == 1
 
+-- The records of all the ids are read with one call. An id that comes twice must then be read again.
+local keys, taken = {}, {}
+for base = PREAMBLE, plan.pending_ttl and #ARGV - 1 or 0, plan.width do keys[#keys + 1] = ARGV[base + RECORD_AT] end
+local found = #keys > 0 and call('MGET', unpack(keys))
+
 local function count(base, now)
   if not plan.pending_ttl then return visit_all(plan, base, now) end
   local key = ARGV[base + RECORD_AT]
-  local earlier = call('GET', key)
+  local earlier = found[#replies + 1] or taken[key] and call('GET', key)
   if earlier then return {KNOWN, open_record(earlier)} end
   local readings = visit_all(plan, base, now)
   call('SET', key, pending_record(now, ARGV[base + CLAIM_AT], readings), 'PX', plan.pending_ttl)
-  pending[#pending + 1] = sub(key, -ID_CHARS)
+  pending[#pending + 1], taken[key] = sub(key, -ID_CHARS), true
   if any_reports and call('EXISTS', plan.reports .. key .. '}') == 1 then return {REPORTED, readings} end
   return readings
 end

@@ -1,27 +1,33 @@
--- Makes pending records final on one node, logs them and queues their reviews. The first answer stored wins.
+-- Makes pending records final on one node, and indexes, logs and queues them for review. The first answer stored wins.
 -- Takes the keys of the pending set, the log ('' for none) and the review queue, the oldest time to keep in the log,
--- and how long to remember. Then for each record: its key, its pending header, its final form, and 1 for a review.
+-- and how long to remember. Then for each record: its key, its pending header, its final form, 1 for a review, and the
+-- key of the card whose index it joins ('' for none).
 -- Gives for each record 1 if it was still pending, or else 0.
 local constants = require('constants')
 local RECORD_HEADER, ID_CHARS, REVIEW_MS = constants.RECORD_HEADER, constants.ID_CHARS, constants.REVIEW_MS
 local add_to_log = require('dialect').add_to_log
+local index_decision = require('decisions').index_decision
 local call, unpack_at, sub, concat = redis.call, struct.unpack, string.sub, table.concat
 
 local pending, log, reviews, oldest, ttl = unpack(ARGV, 1, 5)
 
-local replies, ids, last_byte = {}, {}, tostring(RECORD_HEADER - 1)
-for at = 6, #ARGV, 4 do
-  local key, header, final, review = ARGV[at], ARGV[at + 1], ARGV[at + 2], ARGV[at + 3]
-  local waiting = call('GETRANGE', key, '0', last_byte) == header
+local keys = {}
+for at = 6, #ARGV, 5 do keys[#keys + 1] = ARGV[at] end
+local found, replies, ids, done = call('MGET', unpack(keys)), {}, {}, {}
+for i, key in ipairs(keys) do
+  local header, final, review, card = unpack(ARGV, 5 * i + 2, 5 * i + 5)
+  local waiting = found[i] and not done[key] and sub(found[i], 1, RECORD_HEADER) == header
   if waiting then
-    ids[#ids + 1] = sub(key, -ID_CHARS)
+    local id, arrived = sub(key, -ID_CHARS), unpack_at('<i8', header, 2)
+    ids[#ids + 1], done[key] = id, true
     call('SET', key, final, 'PX', review == '1' and REVIEW_MS or ttl)
+    if card ~= '' then index_decision(card, id, arrived, ttl) end
     if review == '1' then
-      call('ZADD', reviews, string.format('%.0f', unpack_at('<i8', header, 2)), ids[#ids])
+      call('ZADD', reviews, string.format('%.0f', arrived), id)
       call('PEXPIRE', reviews, REVIEW_MS)
     end
   end
-  replies[#replies + 1] = waiting and 1 or 0
+  replies[i] = waiting and 1 or 0
 end
 if #ids > 0 then
   call('SREM', pending, unpack(ids))

@@ -6,7 +6,9 @@ local constants = require('constants')
 local LAST_ROW, SENDER_SKEW_MS, PREAMBLE = constants.LAST_ROW, constants.SENDER_SKEW_MS, constants.PREAMBLE
 local REMOVE, RENEW = constants.REMOVE, constants.RENEW
 local clock = require('clock').clock
-local time_of = require('events').time_of
+local events = require('events')
+local time_of, short_id = events.time_of, events.short_id
+local delete_heads = require('heads').delete_heads
 local history = require('history')
 local clear, count_all, event_at, value_of = history.clear, history.count_all, history.event_at, history.value_of
 local insert, remove, find, find_around = history.insert, history.remove, history.find, history.find_around
@@ -64,14 +66,16 @@ local function place_in_history(h, t, order, id, value)
   local held = k or (plan.inexact_times and is_near(h, t, id, value))
   if held then h.changed = true end -- It is saved again, for a TTL that may have grown.
   if held or t < h.newest - spec.keep then return false end
-  insert(h, t, order, pack('<i8i8', t, order) .. id, value)
+  -- A file may give very many events one time, and they are told apart by id. Under `by_id` the order holds the rest.
+  insert(h, t, order, spec.by_id and h.compact and short_id(id) or id, value)
   return true
 end
 
 local function place(key, visit, base)
   local t, id, order = read_stamp(base)
   local erased = (order > LAST_ROW and order or t * 1000) <= erased_at(key)
-  local histories, count = open_entity(key, visit), 0
+  local histories, heads = open_entity(plan, key, visit)
+  local count, blocks = 0, {}
   -- A block is rebuilt from its parent when next used, so the parent must keep what it would have trimmed.
   -- The plan may outlive this call, but only this script has it.
   for _, h in ipairs(histories) do
@@ -91,10 +95,11 @@ local function place(key, visit, base)
     local spec = h.spec
     if spec.parent and h.root and ARGV[base + spec.at] ~= '' and histories[spec.parent].placed then
       clear(h)
-      call('HDEL', key, spec.id)
+      blocks[#blocks + 1] = spec.id
     end
   end
-  close_entity(plan, key, visit, histories, now)
+  close_entity(plan, key, visit, histories, heads, now)
+  if #blocks > 0 then delete_heads(key, blocks) end
   return count
 end
 

@@ -10,7 +10,8 @@ local read_plan = require('request').read_plan
 local open_entity = require('entity').open_entity
 local call, floor, max = redis.call, math.floor, math.max
 
-local s = open_entity(KEYS[1], read_plan().visits[1])[1]
+local plan = read_plan()
+local s = open_entity(plan, KEYS[1], plan.visits[1])[1]
 if not s.written then return {} end
 local from, to = slices_for(s, present(s.newest, s.written) + max(0, floor((clock() - s.written) / 1000)), 0)
 

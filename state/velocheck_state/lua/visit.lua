@@ -17,7 +17,7 @@ return each(PREAMBLE, 4 + plan.width, function(base)
   local saved = call('GET', marker)
   if saved == '' or now > not_after then return false end
   if saved then return cmsgpack.unpack(saved) end
-  local readings = visit_all(plan, base + 2, now)
+  local readings = visit_all(plan, base + 2, now, true)
   call('SET', marker, cmsgpack.pack(readings), 'PX', plan.pending_ttl)
   return readings
 end)

@@ -1,6 +1,6 @@
 """The arithmetic that finishes an aggregate of numbers, with integers of any size.
 
-For the events in a tree a script gives a *piece*: the loose values at its edges, followed by a summary
+For a window's events a script gives a *piece*: the loose values at its edges, followed by a summary
 (lua/lib/summary.lua) of the rest. An empty piece stands for no events.
 """
 
@@ -17,6 +17,7 @@ from velocheck_state.values import SCALE, Value, unscale
 _sums = struct.Struct("<3d").unpack_from
 _summary = struct.Struct("<11d").unpack_from
 _SQUARES, _MIN_AND_MAX = slice(3, 7), (7, 9)
+NO_SUMMARY = bytes(SUMMARY)
 _ROUNDED = Context(prec=19, rounding=ROUND_HALF_EVEN)
 
 
@@ -57,7 +58,7 @@ def _stddev(count: int, total: int, held: list[int], add: bytes, subtract: bytes
 
 
 Finish = Callable[[int, int, list[int], bytes, bytes], Value]
-"""From a window's count and scaled sum, its values in the head, and the pieces to add and to subtract."""
+"""From a window's count and scaled sum, the values that no piece holds, and the pieces to add and to subtract."""
 
 FINISH: dict[str, Finish] = {
     "count": lambda count, total, held, add, subtract: count,

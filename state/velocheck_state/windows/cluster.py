@@ -99,6 +99,10 @@ class ClusterStore(Store):
                 await self._link.call("ZREM", self._keys.cluster_pending, entry)
         return records
 
+    async def unindexed(self) -> list[bytes]:
+        """There are none, since the visit to a card also indexes the decision."""
+        return []
+
     async def publish(self, record: Record, timing: Timing, review: bool, log_from_ms: int | None) -> None:
         if review:
             await self._reviews.add(record.key, record.arrived_us)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from velocheck_state import scripts
 from velocheck_state.constants import NUMBERS, VALUES
 from velocheck_state.decisions.records import Record
-from velocheck_state.keys import DIGEST_BYTES, Keys, digest_in, with_guard
+from velocheck_state.keys import DIGEST_BYTES, Keys, decisions_of, digest_in, with_guard
 from velocheck_state.link import Link
 from velocheck_state.values import Value, unpack_value, unscale
 from velocheck_state.windows.model import DECISIONS_OF_CARD, Feature, Window
@@ -65,18 +65,18 @@ class Inspector:
         ordered = not feature.history.is_ordered_by_id
         order = record.arrived_us + self._clock_skew_us if ordered else _LAST_ORDER
         total, end, held, later = await self._timeline(plan, request[visit.key_at], t, order, limit, bounds)
-        order = next((event.order for event in held if ordered and event.id == own_id), order)
+        order = next((event.order for event in held if ordered and event.has_id(own_id)), order)
         shown = [
             event
             for event in held + (later if ordered else [])
-            if event.order <= order and (feature.include_current or event.id != own_id)
+            if event.order <= order and (feature.include_current or not event.has_id(own_id))
         ]
         total += len(shown) - len(held)
         if shown and shown[-1].time_ms > end:  # The window ended at a simultaneous event, and so began later too.
             end = shown[-1].time_ms
             inside = [e for e in shown if start is not None or e.time_ms > end - feature.window.length_ms]
             total, shown = total - len(shown) + len(inside), inside
-        events = [ShownEvent(e.time_ms, self._shown(feature, e.value), e.id == own_id) for e in shown[-limit:]]
+        events = [ShownEvent(e.time_ms, self._shown(feature, e.value), e.has_id(own_id)) for e in shown[-limit:]]
         return WindowEvents(end - feature.window.length_ms if start is None else start, end, total, events)
 
     async def heavy_hitters(
@@ -95,13 +95,19 @@ class Inspector:
         return sorted((pair for pair in zip(values, counts, strict=False) if pair[1]), key=lambda pair: -pair[1])
 
     async def decisions_of(self, card_id: str, before_us: int | None, limit: int) -> list[Indexed]:
-        """Newest first."""
-        source = DECISIONS_OF_CARD.source
-        feature = Feature("count", source, Window("span", 2**46), source.by)
-        plan = self.plan_for(feature, Timing(0, 0, 1, {}))
+        """Newest first. Those that came before the move to format 2 may be in either index, or in both."""
+        card, source = self._keys.entity_of("card_id", card_id), DECISIONS_OF_CARD.source
         last_us = _LAST_ORDER if before_us is None else before_us - 1
-        timeline = await self._timeline(plan, self._keys.entity_of("card_id", card_id), last_us // 1000, last_us, limit)
-        return [Indexed(self._keys.record(e.id + e.value[8 - DIGEST_BYTES :]), e.order) for e in timeline.held[::-1]]
+        plan = self.plan_for(Feature("count", source, Window("span", 2**46), source.by), Timing(0, 0, 1, {}))
+        old = await self._timeline(plan, card, last_us // 1000, last_us, limit)
+        flat = await self._link.call(
+            "ZREVRANGEBYSCORE", decisions_of(card), last_us, 0, "WITHSCORES", "LIMIT", 0, limit
+        )
+        found = {Indexed(self._keys.record(e.id + e.value[8 - DIGEST_BYTES :]), e.order) for e in old.held}
+        found.update(
+            Indexed(self._keys.records + name, int(float(at))) for name, at in zip(flat[::2], flat[1::2], strict=True)
+        )
+        return sorted(found, key=lambda entry: -entry.order)[:limit]
 
     def indexes(self, entry: Indexed, record: Record) -> bool:
         """Whether the entry was made for this record, and not for an earlier use of its id."""

@@ -85,7 +85,7 @@ class History:
 
 
 DECISIONS_OF_CARD = History(NUMBERS, Source(None, ("card_id",), of="(record)"))
-"""Not a feature's: its events are a card's remembered decisions, by time of arrival, and hold their ids' digests."""
+"""Format 1's index of a card's decisions. Its events are by time of arrival, and hold their ids' digests."""
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,8 @@ class NodeStore(Store):
         log = b"" if log_from_ms is None else keys.log
         arguments: list[bytes | int] = [keys.pending, log, keys.reviews, log_from_ms or 0, plan.timing.record_ttl_ms]
         for final in finals:
-            arguments += (final.record.key, final.record.header, final.stored, b"1" if final.review else b"")
+            card = final.request[plan.card_at] if plan.card_at and not final.is_erased else b""
+            arguments += (final.record.key, final.record.header, final.stored, b"1" if final.review else b"", card)
         return self._link.run(scripts.FINISH, (), arguments)
 
     async def overdue(self, patience_s: int, limit: int) -> list[Record]:
@@ -49,6 +50,9 @@ class NodeStore(Store):
             await self._link.run(scripts.UNPEND, (), [self._keys.pending, self._keys.records, *finished])
         pending = [record for record in records if record and not record.version]
         return [record for record in pending if record.seen_us - record.arrived_us > patience_s * 1_000_000]
+
+    async def unindexed(self) -> list[bytes]:
+        return [self._keys.records + name for name in await self._link.call("SMEMBERS", self._keys.pending)]
 
     async def publish(self, record: Record, timing: Timing, review: bool, log_from_ms: int | None) -> None:
         """Nothing is left to do, since the script that makes a record final also logs it."""

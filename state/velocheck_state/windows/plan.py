@@ -19,7 +19,7 @@ from velocheck_state.windows.specs import HistorySpec, PlanSpec, VisitSpec
 from velocheck_state.windows.visits import Query, Visit, is_read_in_python
 
 _INDEX_HEAD = 15
-"""A head is rewritten at every event, so a card's index of decisions, which scoring never reads, has a short one."""
+"""Format 1 writes a whole head at every event, so its index of a card's decisions has a short one."""
 
 
 class _Turn(IntEnum):
@@ -36,7 +36,8 @@ class Timing:
 
     With a `remember_ms` of 0, which only one node supports, ids are neither checked nor recorded. A replay has a
     `slack_ms`, which lengthens every TTL because event time may pass more slowly than the clock.
-    It has no `deadline_ms`, after which a live event has been answered without Redis.
+    It has no `deadline_ms`, after which a live event has been answered without Redis. Until the namespace has moved to
+    format 2, nothing is `compact`.
     """
 
     reorder_ms: int
@@ -47,6 +48,7 @@ class Timing:
     retired: Sequence[str] = field(default=())
     slack_ms: int = 0
     deadline_ms: int = 0
+    compact: bool = False
 
     @property
     def record_ttl_ms(self) -> int:
@@ -76,6 +78,7 @@ class Plan:
     The caller works out the expressions in `inputs` for each event, and `request` builds its arguments from them.
     A plan for placing events needs to know which histories are the `markers` of a `since` window, and whether the
     events come with `inexact_times`. One that is `unconditional` gives an event's values whatever `where` says.
+    If it is `indexed`, each decision joins the index of its card, whose key is at `card_at`.
     """
 
     def __init__(
@@ -88,6 +91,7 @@ class Plan:
         markers: Collection[History | None] = (),
         inexact_times: bool = False,
         unconditional: bool = False,
+        indexed: bool = False,
     ) -> None:
         self._keys, self._layout, self._markers = keys, Layout(), markers
         self._inexact_times, self._unconditional = inexact_times, unconditional
@@ -97,6 +101,10 @@ class Plan:
         unique = {feature: at for at, feature in reversed(list(enumerate(features)))}
         for feature, at in unique.items():
             self._read(feature, at)
+        self.card_at = 0
+        if indexed:  # It is opened last, so that leaving it out of a spec moves no other history.
+            self._write(DECISIONS_OF_CARD)
+            self.card_at = self.entity_at(DECISIONS_OF_CARD)
         self.visits = [self._groups[group] for group in sorted(self._groups)]
         self.lists_at = [self._membership(name, text) for name, text in memberships]
         self.entities_at = [visit.key_at for visit in self.visits]
@@ -109,11 +117,12 @@ class Plan:
     def retime(self, timing: Timing) -> None:
         """Follows a change in retention. Requests that are already built stay good."""
         self.timing = timing
-        visits = [visit.spec(self._describe, max(map(self._ttl, visit.histories))) for visit in self.visits]
+        visits = [self._visit_spec(visit) for visit in self.visits]
         spec = PlanSpec(
             width=self._layout.width,
             reorder=timing.reorder_ms,
             visits=visits + [VisitSpec(at=in_lua(at), list=True) for at in self.lists_at],
+            compact=timing.compact,
             deadline=timing.deadline_ms,
             retired=bool(timing.retired),
             inexact_times=self._inexact_times,
@@ -127,6 +136,11 @@ class Plan:
     def entity_at(self, history: History) -> int:
         """The place in a request of the key that `history` is written under."""
         return self._groups[_Turn.WRITE, history.source.by, history.source.by].key_at
+
+    def _visit_spec(self, visit: Visit) -> VisitSpec:
+        is_card = visit.key_at == self.card_at
+        histories = visit.histories[:-1] if is_card and self.timing.compact else visit.histories
+        return visit.spec({each: self._describe(each) for each in histories}, is_card * self.timing.record_ttl_ms)
 
     def _visit(self, turn: _Turn, by: tuple[str, ...], lookup: tuple[str, ...]) -> Visit:
         if (turn, by, lookup) not in self._groups:
@@ -193,10 +207,11 @@ class Plan:
             id=history.id,
             kind=history.kind,
             keep=self._keep(history),
-            ttl=str(self._ttl(history)),
+            ttl=self._ttl(history),
             late=None if by_arrival else lateness_allowed(history, self.timing.late_ms),
             began=0 if sketch or history.block else self.timing.began_ms.get(history.id, 0),
             by_id=history.is_ordered_by_id,
+            whole_ids=by_arrival or (history.source.mutable and not history.is_ordered_by_id),
             by_arrival=by_arrival,
             head=_INDEX_HEAD if by_arrival else 0,
             marker=history in self._markers,

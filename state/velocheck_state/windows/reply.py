@@ -2,7 +2,8 @@
 
 An event's *readings* are its time of arrival, then a reading for each visit, or 0 where it made none. A reading of an
 entity starts with 1 if the event is late. An item follows for each history with sliding windows over numbers, and then
-one for each other query. A pending record stores its readings, so their layout is a stored format.
+one for each other query. A pending record stores its readings, so their layout is a stored format. The first release
+left the events of a head for Python to work through, and its records may still hold some.
 """
 
 import struct
@@ -18,7 +19,7 @@ from velocheck_state.constants import EVENT, HEADER, KNOWN, LIMB_BITS, REPORTED
 from velocheck_state.decisions.records import Record, parse_record
 from velocheck_state.lists import is_listed
 from velocheck_state.values import Value, unpack_value, unscale
-from velocheck_state.windows.aggregates import FINISH, Finish, count_and_sum
+from velocheck_state.windows.aggregates import FINISH, NO_SUMMARY, Finish, count_and_sum
 from velocheck_state.windows.request import Request
 
 _ZERO = Decimal(0)
@@ -53,7 +54,7 @@ def join_readings(arrived_us: int, visits: int, replies: Sequence[Sequence[Any]]
 
 
 class SlidingWindow(NamedTuple):
-    """One window over a history of numbers, where its part of a tree's reading is, and where its results go.
+    """One window over a history of numbers, where its part of the reading is, and where its results go.
 
     That part is its count and sum if it is `summed`, and otherwise two pieces.
     """
@@ -68,8 +69,8 @@ class SlidingWindow(NamedTuple):
     others: tuple[tuple[int, Finish], ...]
 
 
-def places_in_tree_reading(totals: int, pieces: int) -> list[int]:
-    """Where each window's part starts. After the window's end and the head, a total has 3 items and a piece has 2."""
+def places_in_reading(totals: int, pieces: int) -> list[int]:
+    """Where each window's part starts. After the first two items, a total has 3 and a piece has 2."""
     return [2 + 3 * at for at in range(totals)] + [2 + 3 * totals + 2 * at for at in range(pieces)]
 
 
@@ -119,7 +120,10 @@ class Reader(NamedTuple):
             for windows, key_at, written_at, value_at in sliding:
                 at += 1
                 current = request[value_at] if value_at and request[key_at] == request[written_at] else b""
-                _read_sliding(windows, reading[at], t, reorder_ms, current, results)
+                item = reading[at]
+                if item and (item.__class__ is bytes or item[1]):
+                    item = _without_head(windows, item, t, reorder_ms)
+                _read_sliding(windows, item, current, results)
             for result_at, read in queries:
                 at += 1
                 results[result_at] = read(reading[at])
@@ -132,56 +136,49 @@ class Reader(NamedTuple):
         return Results(results, listed, late)
 
 
-def _read_sliding(
-    windows: Sequence[SlidingWindow], reading: Any, t: int, reorder_ms: int, current: bytes, results: list[Value]
-) -> None:
+def _read_sliding(windows: Sequence[SlidingWindow], reading: Any, current: bytes, results: list[Value]) -> None:
     """Fills in `results` from `read_sliding` in lua/lib/windows.lua, which ran before `current` was stored."""
-    has_tree = reading.__class__ is list
-    head = reading[1] if has_tree else reading
-    events = array("q", head[HEADER:] if len(head) % EVENT else head)
-    times, values = events[_TIMES], events[_VALUES].tolist()
-    end, visible = t, len(times)
-    if visible and times[-1] > t:
-        visible = bisect_right(times, t + reorder_ms)
-        end = max(t, times[visible - 1]) if visible else t
-    if has_tree:
-        end = reading[0]
+    own = list(_int64(current)) if current else []
     add = subtract = b""
-    held, own = values, _int64(current) if current else ()
     last_total, money = 0, _ZERO
-    start, running = visible, 0
-    for length, delay, holds_current, summed, reading_at, count_at, sum_at, others in windows:
-        if summed and (has_tree or not delay):
-            if has_tree:
-                count, total = reading[reading_at], reading[reading_at + 1] + (reading[reading_at + 2] << LIMB_BITS)
-            else:  # Windows come shortest first, so each adds only the events that the one before did not hold.
-                if start and times[start - 1] > end - length:
-                    start, previous = bisect_right(times, end - length), start
-                    running += sum(values[start:previous])
-                count, total = visible - start, running
-            if own and holds_current and not delay:
-                count, total = count + 1, total + own[0]
+    for _, delay, holds_current, summed, at, count_at, sum_at, others in windows:
+        if not reading:
+            count = total = 0
+        elif summed:
+            count, total = reading[at], reading[at + 1] + (reading[at + 2] << LIMB_BITS)
         else:
-            if delay:
-                held = values[bisect_right(times, t - delay - length) : bisect_right(times, t - delay)]
-            else:
-                held = values[bisect_right(times, end - length) : visible]
-                if holds_current:
-                    held += own
-            count, total = len(held), sum(held)
-            if has_tree:
-                add, subtract = reading[reading_at], reading[reading_at + 1]
-                more, added = count_and_sum(add)
-                less, subtracted = count_and_sum(subtract)
-                count, total = count + more - less, total + added - subtracted
+            add, subtract = reading[at], reading[at + 1]
+            (more, added), (less, subtracted) = count_and_sum(add), count_and_sum(subtract)
+            count, total = more - less, added - subtracted
+        held = own if holds_current and not delay else []
+        if held:
+            count, total = count + 1, total + held[0]
         if count_at is not None:
             results[count_at] = count
         if sum_at is not None:
             if total != last_total:  # Windows often hold the same events, and a Decimal is slow to make.
                 last_total, money = total, unscale(total)
             results[sum_at] = money
-        for at, finish in others:
-            results[at] = finish(count, total, held, add, subtract)
+        for result_at, finish in others:
+            results[result_at] = finish(count, total, held, add, subtract)
+
+
+def _without_head(windows: Sequence[SlidingWindow], reading: Any, t: int, reorder_ms: int) -> list[Any]:
+    """A sliding reading of the first release, as a later one would give it. With no tree it was just the head."""
+    has_tree = reading.__class__ is list
+    head = reading[1] if has_tree else reading
+    events = array("q", head[HEADER:] if len(head) % EVENT else head)
+    times, values = events[_TIMES], events[_VALUES]
+    end = reading[0] if has_tree else max([t, *(time for time in times if time <= t + reorder_ms)])
+    rest = list(reading) if has_tree else [b""] * (3 + max(window.reading_at for window in windows))
+    for length, delay, summed, at in {(w.length_ms, w.delay_ms, w.summed, w.reading_at) for w in windows}:
+        to = t - delay if delay else end
+        held = values[bisect_right(times, to - length) : bisect_right(times, to)]
+        if not summed:
+            rest[at] = held.tobytes() + (rest[at] or NO_SUMMARY)
+        elif not has_tree:
+            rest[at : at + 3] = len(held), sum(held), 0
+    return rest
 
 
 def _numbers(finish: Finish) -> Callable[[Any], Value]:
@@ -216,6 +213,10 @@ class StoredEvent(NamedTuple):
     order: int
     id: bytes
     value: bytes
+
+    def has_id(self, digest: bytes) -> bool:
+        """An event may hold only the second half of its id's 8 bytes."""
+        return self.id in (digest, bytes(4) + digest[4:])
 
 
 def unpack_events(run: bytes, values: Sequence[bytes] | None = None) -> list[StoredEvent]:

@@ -1,7 +1,7 @@
 """A plan as Lua gets it, in MessagePack. A field that has its default is left out, and so is nil in Lua.
 
 Times are in milliseconds, and indexes count from 1. A field named `at` is the place of an argument in a request.
-A TTL is text, which Lua can pass on to Redis without formatting a number.
+A TTL that Lua only passes on to Redis is text, which spares it formatting a number.
 """
 
 from collections.abc import Sequence
@@ -51,11 +51,12 @@ class HistorySpec(Spec):
     id: str
     kind: str
     keep: int
-    ttl: str
+    ttl: int
     late: int | None = None
     began: int = 0
     by_id: bool = False
     """Events of one instant are ordered by id, since later facts may take one out and put it back."""
+    whole_ids: bool = False
     by_arrival: bool = False
     head: int = 0
     marker: bool = False
@@ -82,10 +83,9 @@ class VisitSpec(Spec):
 
     at: int
     list: bool = False
-    simple: bool = False
-    """It writes each of its histories, in order of arrival, and reads only sliding windows over numbers."""
-    ttl: str = ""
-    fields: Sequence[str] | None = None
+    ttl: int = 0
+    index_ttl: str = ""
+    """It is the visit to the event's card, whose index keeps the decision for this long."""
     histories: Sequence[HistorySpec] | None = None
     before: Sequence[QuerySpec] | None = None
     after: Sequence[QuerySpec] | None = None
@@ -95,6 +95,8 @@ class PlanSpec(Spec):
     width: int
     reorder: int
     visits: Sequence[VisitSpec]
+    compact: bool = False
+    """What is written is in format 2. Otherwise an entity stays in the format that it has."""
     deadline: int = 0
     retired: bool = False
     inexact_times: bool = False

@@ -11,7 +11,7 @@ from velocheck_state import scripts
 from velocheck_state.decisions.records import Record, Records
 from velocheck_state.keys import LONGEST_MS, Keys, erasure_of, with_guard
 from velocheck_state.link import Link, ReplyError, Unavailable
-from velocheck_state.windows.model import History
+from velocheck_state.windows.model import DECISIONS_OF_CARD, History
 from velocheck_state.windows.plan import Plan, Timing
 from velocheck_state.windows.reply import Search, searches_of
 from velocheck_state.windows.request import Request, call_arguments
@@ -22,11 +22,12 @@ class PartlyUnavailable(Unavailable):
 
 
 class Final(msgspec.Struct, gc=False):
-    """A pending record, the final one to store in its place, and whether that waits for review."""
+    """A pending record, its final form, whether that waits for review, and if it is erased."""
 
     record: Record
     stored: bytes
     review: bool
+    is_erased: bool
     request: Request
 
 
@@ -76,6 +77,10 @@ class Store(ABC):
         """Records that were claimed this long ago and are pending, or are final and still need to be `published`."""
 
     @abstractmethod
+    async def unindexed(self) -> list[bytes]:
+        """The keys of the records that have been counted, and are not yet in their card's index."""
+
+    @abstractmethod
     async def publish(self, record: Record, timing: Timing, review: bool, log_from_ms: int | None) -> None:
         """Does the rest of `finish` for an overdue record that is final."""
 
@@ -96,10 +101,10 @@ class Store(ABC):
             for history, search in zip(visit.histories, searches_of(reply), strict=True)
         }
 
-    async def erase(self, entity: bytes, spared: History | None = None) -> list[str]:
-        """Forgets an entity's histories and gives their ids. Nothing received until now is written to it again."""
-        forgotten = await self._link.run(scripts.ERASE, with_guard(entity), [spared.id if spared else "", LONGEST_MS])
-        return [name.decode() for name in forgotten]
+    async def erase(self, entity: bytes, with_index: bool) -> int:
+        """Forgets an entity's histories and gives how many. Nothing received until now is written to it again."""
+        spared = "" if with_index else DECISIONS_OF_CARD.id
+        return len(await self._link.run(scripts.ERASE, with_guard(entity), [LONGEST_MS, spared]))
 
     async def erased_at(self, entity: bytes) -> int:
         """In microseconds, or 0 if it never was."""

@@ -1,6 +1,6 @@
 """One visit to an entity: the histories that it opens, and what it reads from them before and after writing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any, NamedTuple
@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from velocheck_state.constants import NUMBERS
 from velocheck_state.values import Value
 from velocheck_state.windows.aggregates import FINISH
-from velocheck_state.windows.model import DECISIONS_OF_CARD, Feature, History
-from velocheck_state.windows.reply import READ, SlidingWindow, places_in_tree_reading
+from velocheck_state.windows.model import Feature, History
+from velocheck_state.windows.reply import READ, SlidingWindow, places_in_reading
 from velocheck_state.windows.request import in_lua
 from velocheck_state.windows.specs import HistorySpec, PieceSpec, QuerySpec, TotalSpec, VisitSpec
 
@@ -64,20 +64,16 @@ class Visit:
         else:
             (self.after if after_write else self.before).append(query)
 
-    def spec(self, describe: Callable[[History], HistorySpec], ttl_ms: int) -> VisitSpec:
+    def spec(self, specs: Mapping[History, HistorySpec], index_ttl_ms: int) -> VisitSpec:
+        """`specs` may leave out the last of the histories."""
         return VisitSpec(
             at=in_lua(self.key_at),
-            simple=not (self.before or self.after) and all(map(self._is_simple, self.histories)),
-            ttl=str(ttl_ms),
-            fields=[history.id for history in self.histories],
-            histories=[self._with_use(describe(history), history) for history in self.histories],
+            ttl=max((spec.ttl for spec in specs.values()), default=0),
+            index_ttl=str(index_ttl_ms or ""),
+            histories=[self._with_use(spec, history) for history, spec in specs.items()] or None,
             before=[self._query_spec(query) for query in self.before] or None,
             after=[self._query_spec(query) for query in self.after] or None,
         )
-
-    def _is_simple(self, history: History) -> bool:
-        is_read = history in self.sliding and not history.is_ordered_by_id
-        return history in self.writes and (is_read or history == DECISIONS_OF_CARD)
 
     def _spans(self, history: History, *aggs: str) -> list[Span]:
         """The sliding windows with any of these aggregates, shortest first."""
@@ -85,7 +81,7 @@ class Visit:
         return sorted({Span(window.length_ms, window.delay_ms) for window in windows})
 
     def _totals_and_pieces(self, history: History) -> tuple[list[Span], list[Span]]:
-        """On a tree, the windows that need only a count and a sum (lua/lib/totals.lua), and the rest."""
+        """The windows that need only a count and a sum (lua/lib/totals.lua), and the rest."""
         pieces = self._spans(history, "min", "max", "stddev")
         return [span for span in self._spans(history, *FINISH) if span not in pieces], pieces
 
@@ -143,7 +139,7 @@ class Visit:
             group = groups.setdefault((window.length_ms, window.delay_ms, query.feature.include_current), {})
             group[query.feature.agg] = query.result_at
         summed, pieced = self._totals_and_pieces(history)
-        starts = dict(zip(summed + pieced, places_in_tree_reading(len(summed), len(pieced)), strict=True))
+        starts = dict(zip(summed + pieced, places_in_reading(len(summed), len(pieced)), strict=True))
         return [
             SlidingWindow(
                 length,

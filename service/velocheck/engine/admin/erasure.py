@@ -16,7 +16,7 @@ from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.engine.rulesets.bound import BoundRules
 from velocheck.errors import bad_field
 from velocheck_rules import Value
-from velocheck_state import DECISIONS_OF_CARD, State
+from velocheck_state import Record, State
 
 _STEP = 100
 
@@ -34,14 +34,15 @@ class Eraser:
         entity = self._state.keys.entity_of(field, value)
         # The entity goes first, so that an event which is being caught up with finds it erased. The card's index goes
         # last, so that an erasure which fails part way can be repeated.
-        erased, decisions = await store.erase(entity, spared=DECISIONS_OF_CARD), 0
+        erased, decisions = await store.erase(entity, with_index=False), 0
         if field == "card_id":
             decisions = await self._blank_decisions(value)
-            await store.erase(entity)
-        return Erasure(len(erased), decisions, _unreachable(rules, field))
+            await store.erase(entity, with_index=True)
+        return Erasure(erased, decisions, _unreachable(rules, field))
 
     async def _blank_decisions(self, card_id: str) -> int:
-        count, before = 0, None
+        # These come first, since one that is finished meanwhile is then in the index.
+        count, before = await self._blank_all(await self._unindexed(card_id), card_id), None
         while entries := await self._state.inspector.decisions_of(card_id, before, _STEP):
             count += await self._blank_all([entry.key for entry in entries], card_id)
             before = entries[-1].order
@@ -51,6 +52,17 @@ class Eraser:
         for at in range(0, len(keys), _STEP):
             count += await self._blank_all(keys[at : at + _STEP], card_id)
         return count
+
+    async def _unindexed(self, card_id: str) -> list[bytes]:
+        keys, own = await self._state.store.unindexed(), []
+        for at in range(0, len(keys), _STEP):
+            records = await asyncio.gather(*map(self._state.records.get, keys[at : at + _STEP]))
+            own += [record.key for record in filter(None, records) if await self._card_of(record) == card_id]
+        return own
+
+    async def _card_of(self, record: Record) -> Value:
+        claim = read_claim(record.claim)
+        return None if claim.event_type else (await self._rules.catalog.of(claim.ruleset)).named(claim.row)["card_id"]
 
     async def _long_lived_by_card(self) -> dict[Value, list[bytes]]:
         """The records that may have outlasted their card's index.
@@ -62,8 +74,7 @@ class Eraser:
             found = defaultdict(list)
             async for keys in self._state.reviews.long_lived():
                 for record in filter(None, await self._state.records.get_final(keys)):
-                    claim = read_claim(record.claim)
-                    found[(await self._rules.catalog.of(claim.ruleset)).named(claim.row)["card_id"]].append(record.key)
+                    found[await self._card_of(record)].append(record.key)
             return found
 
     async def _blank_all(self, keys: Sequence[bytes], card_id: str) -> int:

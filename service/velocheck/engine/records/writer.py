@@ -37,7 +37,7 @@ class RecordWriter:
         if stream is not self._stream or len(self._finals) == _MOST_IN_A_CALL:
             self.send()
             self._stream = stream
-        self._finals.append(self._final(event, record, record.claim, outcome))
+        self._finals.append(self._final(event, record, record.claim, outcome, is_erased=False))
         self._events.append((event, outcome.given))
         self.unconfirmed += 1
 
@@ -49,16 +49,16 @@ class RecordWriter:
 
     async def write(self, event: Event, record: Record, claim: Claim, outcome: Outcome) -> bool:
         """Stores one record now. False if another worker has finished it first."""
-        final = self._final(event, record, write_claim(claim), outcome)
+        final = self._final(event, record, write_claim(claim), outcome, bool(claim.erased))
         (stored,) = await self._state.store.finish(event.stream.plan, [final], log_from_ms(event.stream))
         return bool(stored)
 
-    def _final(self, event: Event, record: Record, claim: bytes, outcome: Outcome) -> Final:
+    def _final(self, event: Event, record: Record, claim: bytes, outcome: Outcome, is_erased: bool) -> Final:
         review = False
         if event.stream.is_logged:
             review = outcome.decision == "review" and outcome.awaits_review
             self._state.sample.offer(record.key, record.arrived_us // 1000)
-        return Final(record, record.successor(claim, write_outcome(outcome)), review, event.request)
+        return Final(record, record.successor(claim, write_outcome(outcome)), review, is_erased, event.request)
 
     def _sent(self, events: Sequence[tuple[Event, str | None]], call: asyncio.Future[Any]) -> None:
         self.unconfirmed -= len(events)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from velocheck.engine.outages import FAULTS, Outages
 from velocheck.engine.rulesets.bound import BoundRules, Mode
 from velocheck.engine.rulesets.catalog import Catalog
+from velocheck.engine.rulesets.migration import Migration
 from velocheck.errors import Problem
 from velocheck_rules import RuleError, RuleSet, load_sources
 from velocheck_state import Agreement, History, State
@@ -28,7 +29,7 @@ class ActiveRules:
         self._agreement: Agreement | None = None
         self._agreed_ms = 0
         self._refreshing: asyncio.Task[Unavailable | None] | None = None
-        self._has_marked = False
+        self._migration = Migration(state.registry, mode.clock, outages)
 
     @property
     def recent(self) -> tuple[BoundRules, ...]:
@@ -48,16 +49,12 @@ class ActiveRules:
         if self._mode.replay:
             return
         registry, asked_ms = self._state.registry, self._clock()
-        if self._agreement is None:
-            await registry.check_format()
-        agreement = await registry.announce(rules.wanted_ms, asked_ms)
+        number = await self._migration.format()
+        agreement = (await registry.announce(rules.to_announce(number), asked_ms))._replace(format=number)
         self._agreed_ms = asked_ms
         if agreement != self._agreement:
             self._agreement = agreement
         self.inform(rules)
-        if not await registry.mark_format() and self._has_marked:
-            self._outages.lost("this namespace's data: it was flushed, or restarted without it")
-        self._has_marked = True
         await self.publish(rules)
 
     async def publish(self, rules: BoundRules) -> None:

@@ -12,6 +12,7 @@ from velocheck.times import Clock
 from velocheck_rules import Facts, Row, RuleSet
 from velocheck_state import (
     DECISIONS_OF_CARD,
+    FORMAT,
     Agreement,
     History,
     Plan,
@@ -60,9 +61,9 @@ class Stream:
         self.is_logged = event_type is None and not replay
         if event_type is None:
             self.parse = Parser(ruleset.transaction, ruleset.settings.required, True, clock, replay).parse
-            writes = self.histories if replay else [*self.histories, DECISIONS_OF_CARD]
             memberships = [(membership.list, membership.value.text) for membership in ruleset.memberships]
-            self.plan = Plan(rules.keys, rules.timing, writes, list(rules.features.values()), memberships)
+            features = list(rules.features.values())
+            self.plan = Plan(rules.keys, rules.timing, self.histories, features, memberships, indexed=not replay)
         else:
             self.parse = Parser(ruleset.events[event_type], (), False, clock, replay).parse
             self.plan = Plan(rules.keys, rules.timing, self.histories)
@@ -131,6 +132,10 @@ class BoundRules:
         entries = self._entries(row, NO_FACTS, None)
         return [(key, str(entry).encode()) for key, entry in zip(self._lists_added_to, entries, strict=True)]
 
+    def to_announce(self, storage_format: int) -> dict[str, int]:
+        """Format 1's index of a card's decisions is announced as a history, so that it is retired as one."""
+        return self.wanted_ms | ({} if storage_format == FORMAT else {DECISIONS_OF_CARD.id: self.timing.remember_ms})
+
     def begin(self, at_ms: int) -> None:
         """Takes every history that no worker has announced to have begun at this time."""
         self._unannounced = {name: Standing(at_ms, at_ms, keep, at_ms) for name, keep in self.wanted_ms.items()}
@@ -149,6 +154,7 @@ class BoundRules:
             keep_ms={name: max(each.keep_ms, self.wanted_ms[name]) for name, each in standing.items()},
             began_ms={name: each.began_ms for name, each in standing.items()},
             retired=tuple(name for name in agreement.retired if name not in standing),
+            compact=self.mode.replay or agreement.format == FORMAT,
         )
         if timing != self.timing:
             self.timing = timing

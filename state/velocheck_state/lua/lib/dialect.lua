@@ -1,4 +1,4 @@
--- The two commands that Redis and Kvrocks spell differently. No other file knows which of them it runs on.
+-- What Redis and Kvrocks spell differently, or do at a different cost. No other file knows which of them it runs on.
 local KVROCKS = require('constants').KVROCKS
 local call = redis.call
 
@@ -17,4 +17,11 @@ local function add_to_log(log, oldest, entry, ids)
   return 'XADD', log, 'MINID', '~', oldest, entry, 'ids', ids
 end
 
-return {live_at_least = live_at_least, add_to_log = add_to_log}
+-- How many members of a sorted set are at or after `bound`. Kvrocks walks those that it counts, so it takes the side
+-- that should be shorter.
+local function count_from(key, bound, is_near_start)
+  if KVROCKS and is_near_start then return call('ZCARD', key) - call('ZLEXCOUNT', key, '-', '(' .. bound) end
+  return call('ZLEXCOUNT', key, '[' .. bound, '+')
+end
+
+return {live_at_least = live_at_least, add_to_log = add_to_log, count_from = count_from}

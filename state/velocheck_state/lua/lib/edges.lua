@@ -4,8 +4,9 @@
 -- A cache is `version, from, to, times, values, summary`. It serves any edge from `from` up to `to` while the tree has
 -- that version, so a changed window needs no migration.
 local SUMMARY = require('constants').SUMMARY
-local packed = require('events')
-local column, time_of = packed.column, packed.time_of
+local events = require('events')
+local column, time_of = events.column, events.time_of
+local events_of = require('runs').events_of
 local summaries = require('summary')
 local COUNT, FIRST, LAST, read_summary = summaries.COUNT, summaries.FIRST, summaries.LAST, summaries.read_summary
 local pack_summary, merge = summaries.pack_summary, summaries.merge
@@ -26,7 +27,8 @@ local function cached_edges(h)
 end
 
 local function build_edge(h, t)
-  local leaf, right = split_at(h, t)
+  local run, right = split_at(h, t)
+  local leaf = events_of(run)
   local to = right[COUNT] > 0 and right[FIRST] or h.root[LAST]
   return pack('<ddd', h.version, time_of(leaf), to) .. column(leaf, 1) .. column(leaf, 25) .. pack_summary(right)
 end

@@ -1,45 +1,41 @@
--- An entity is one key value, such as a card: a hash with a field for each history, and side keys with its hash tag.
--- `open_entity` takes its key and a visit of the plan, and gives its open histories. `close_entity` saves them.
+-- An entity is one key value, such as a card: a key with the head of each history, and side keys with its hash tag.
+-- `open_entity` takes a plan, the key and a visit, and gives open histories and heads. `close_entity` saves them.
 local ERASED_SUFFIX = require('constants').ERASED_SUFFIX
-local live_at_least = require('dialect').live_at_least
+local stored = require('heads')
+local read_heads, head_of, put_head = stored.read_heads, stored.head_of, stored.put_head
+local save_heads, delete_heads = stored.save_heads, stored.delete_heads
 local history = require('history')
 local open_history, close_history = history.open_history, history.close_history
+local tidy_index = require('uniques').tidy_index
 local sketches = require('sketches')
 local open_sketch, close_sketch = sketches.open_sketch, sketches.close_sketch
 local retired_histories = require('request').retired_histories
-local call, unpack_at, INF = redis.call, struct.unpack, math.huge
+local call, unpack_at, floor, INF = redis.call, struct.unpack, math.floor, math.huge
 
-local function read_heads(key, visit)
-  return call('HMGET', key, unpack(visit.fields))
-end
-
-local function open_entity(key, visit, heads)
-  local histories = heads or read_heads(key, visit)
-  local budget = {trims = 1 + #histories / 8} -- A history needs one for each leaf it gains, so this keeps well ahead.
-  for i, spec in ipairs(visit.histories) do
-    histories[i] = (spec.slice and open_sketch or open_history)(key, spec, histories[i], budget)
+local function open_entity(plan, key, visit)
+  local heads, histories, specs = read_heads(key, plan.compact), {}, visit.histories
+  heads.trims = 1 + #specs / 8 -- A history needs one for each leaf it gains, so this keeps well ahead.
+  for i = 1, #specs do
+    local spec = specs[i]
+    histories[i] = (spec.slice and open_sketch or open_history)(key, spec, head_of(heads, spec.id), heads)
   end
-  return histories
+  return histories, heads
 end
 
--- `changes` are pairs of a history's id and its new head.
-local function save_heads(plan, key, visit, changes, now)
-  if #changes == 0 then return end
-  -- The TTL is never shortened, since other rule sets and event types write here too.
-  live_at_least(key, visit.ttl, call('HSET', key, unpack(changes)) == #changes / 2)
-  -- Retired histories cost only memory, so it is enough that one visit in 61 deletes them.
-  if plan.retired and now % 61 == 0 then call('HDEL', key, unpack(retired_histories())) end
-end
-
-local function close_entity(plan, key, visit, histories, now)
-  local changes, n = {}, 0
+local function close_entity(plan, key, visit, histories, heads, now)
+  local now_ms, changed = floor(now / 1000), false
   for i = 1, #histories do
     local h = histories[i]
     if h.changed then
-      changes[n + 1], changes[n + 2], n = h.spec.id, (h.spec.slice and close_sketch or close_history)(h, now), n + 2
+      if h.untidy then tidy_index(h) end
+      put_head(heads, h.head, (h.spec.slice and close_sketch or close_history)(h, now_ms))
+      changed = true
     end
   end
-  save_heads(plan, key, visit, changes, now)
+  if not changed then return end
+  save_heads(key, heads, visit.ttl, now_ms)
+  -- Retired histories cost only memory, so it is enough that one visit in 61 deletes them.
+  if plan.retired and now % 61 == 0 then delete_heads(key, retired_histories()) end
 end
 
 -- When the entity was last erased, in microseconds. Nothing that was received until then may be written to it.
@@ -52,11 +48,4 @@ local function order_from_id(id)
   return (unpack_at('<I6', id))
 end
 
-return {
-  read_heads = read_heads,
-  open_entity = open_entity,
-  save_heads = save_heads,
-  close_entity = close_entity,
-  erased_at = erased_at,
-  order_from_id = order_from_id,
-}
+return {open_entity = open_entity, close_entity = close_entity, erased_at = erased_at, order_from_id = order_from_id}

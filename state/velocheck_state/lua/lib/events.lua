@@ -1,21 +1,11 @@
--- Packed events. Each is four fields of 8 bytes: time (ms), order among ties, id digest and value.
--- A run is a string of events, sorted by (time, order). These functions take runs, and give counts and fields.
+-- Whole events. Each is four fields of 8 bytes: time (ms), order among ties, id digest and value. A string of them is
+-- sorted by (time, order). These functions take such a string, and give fields. runs.lua stores it in fewer bytes.
 local EVENT = require('constants').EVENT
-local unpack_at, sub, concat = struct.unpack, string.sub, table.concat
+local unpack_at, sub, find, concat = struct.unpack, string.sub, string.find, table.concat
 
--- How many events of `blob`, which start after `base` bytes, are at or before (t, order).
-local function upto(blob, base, t, order)
-  local low, high = 0, (#blob - base) / EVENT
-  while low < high do
-    local middle = low + high
-    middle = (middle - middle % 2) / 2
-    local time, tie = unpack_at('<i8i8', blob, base + middle * EVENT + 1)
-    if time < t or (time == t and tie <= order) then low = middle + 1 else high = middle end
-  end
-  return low
-end
+local UNKNOWN = '\0\0\0\0'
 
--- One 8-byte field of each event in a run: the one that starts at byte `at`.
+-- One 8-byte field of each event: the one that starts at byte `at`.
 local function column(events, at)
   local fields = {}
   for k = 1, #events / EVENT do fields[k], at = sub(events, at, at + 7), at + EVENT end
@@ -26,9 +16,22 @@ local function time_of(event)
   return (unpack_at('<i8', event))
 end
 
--- The time of the `k`-th event of a run.
-local function time_at(run, k)
-  return (unpack_at('<i8', run, (k - 1) * EVENT + 1))
+-- An id whose first half is left as zeros, which a run does not store.
+local function short_id(id)
+  return UNKNOWN .. sub(id, 5)
 end
 
-return {upto = upto, column = column, time_of = time_of, time_at = time_at}
+-- Which of the events, counted from 1, is the first to have this id in either form.
+local function index_of(events, id)
+  local half, short = sub(id, 5), short_id(id)
+  local at = find(events, half, 1, true)
+  while at do
+    if at % EVENT == 21 then
+      local found = sub(events, at - 4, at + 3)
+      if found == id or found == short then return (at - 21) / EVENT + 1 end
+    end
+    at = find(events, half, at + 1, true)
+  end
+end
+
+return {column = column, time_of = time_of, short_id = short_id, index_of = index_of}

@@ -1,11 +1,14 @@
--- One history of one key. Its head, the newest events, is a field of the entity's hash; on overflow the oldest of them
--- become a leaf of the tree. A head starts with a header only when there is more to say than its events.
+-- One history of one key. Its newest events are the run of a head (heads.lua); on overflow the oldest of them become a
+-- leaf of the tree. A head has a header only when there is more to say than its events.
 -- It holds numbers, digests for `distinct`, or values, of which long ones are fields of the tree's hash.
--- `open_history` takes that field and gives `h`, which the other functions take. `close_history` gives the field back.
+-- `open_history` takes a head and gives `h`, which the other functions take. `close_history` gives what to put back.
 local constants = require('constants')
 local EVENT, SUMMARY, HEADER, LONG = constants.EVENT, constants.SUMMARY, constants.HEADER, constants.LONG
 local NUMBERS, DIGESTS = constants.NUMBERS, constants.DIGESTS
-local upto = require('events').upto
+local index_of = require('events').index_of
+local runs = require('runs')
+local size_of, time_at, upto, events_of = runs.size_of, runs.time_at, runs.upto, runs.events_of
+local values_of, pack_run, row_for, splice = runs.values_of, runs.pack_run, runs.row_for, runs.splice
 local summaries = require('summary')
 local COUNT, LAST, empty_summary = summaries.COUNT, summaries.LAST, summaries.empty_summary
 local read_summary, pack_summary, summarise = summaries.read_summary, summaries.pack_summary, summaries.summarise
@@ -24,77 +27,89 @@ local HEADER_FORMAT = '<dddddi6i6i6d'
 local TOO_LATE_LIMIT = 256
 
 local function side_keys(h)
-  if h.spec.kind == DIGESTS then return h.key, h.key .. ':o', h.key .. ':s', h.key .. ':e' end
+  if h.spec.kind == DIGESTS then return h.key, h.key .. ':o', h.key .. ':s', h.key .. ':e', h.key .. ':p' end
   return h.key
 end
 
 local function add_header(h)
   if h.root then return end
-  h.key, h.root, h.dirty = h.entity .. ':' .. h.spec.id, empty_summary(), true
+  h.key, h.root, h.dirty, h.indexed = h.entity .. ':' .. h.spec.id, empty_summary(), true, -INF
   h.height, h.last_node, h.version, h.trim_at, h.has_long, h.joined, h.expires, h.follows = 0, 0, 0, 0, 0, 0, 0, 0
   call('UNLINK', side_keys(h)) -- They may have outlived an earlier header.
 end
 
 local function drop_tree(h)
   call('UNLINK', side_keys(h))
-  h.root, h.size, h.height, h.has_long, h.dirty = empty_summary(), 0, 0, 0, true
+  h.root, h.size, h.height, h.has_long, h.dirty, h.indexed = empty_summary(), 0, 0, 0, true, -INF
   h.nodes, h.cursors, h.edges, h.whole, h.leaf = nil, nil, nil, nil, nil
 end
 
 local function clear(h)
   if h.size > 0 or h.has_long == 1 then drop_tree(h) end
-  h.blob, h.base, h.newest, h.joined, h.dirty = '', 0, -INF, 0, true
+  h.run, h.newest, h.joined, h.dirty = '', -INF, 0, true
 end
 
--- `budget.trims` is how many leaves the histories of this visit may still trim between them.
-local function open_history(entity, spec, blob, budget)
-  blob = blob or ''
+local function read_header(h, header)
+  h.newest, h.height, h.last_node, h.version, h.trim_at, h.has_long, h.joined, h.expires, h.follows =
+    unpack_at(HEADER_FORMAT, header)
+  h.key, h.root = h.entity .. ':' .. h.spec.id, read_summary(header, HEADER - SUMMARY + 1)
+  h.size, h.indexed = h.root[COUNT], #header > HEADER and unpack_at('<d', header, HEADER + 1) or -INF
+  if h.size > 0 and h.spec.cursors then h.cursors = call('HGET', h.key, h.spec.cursors) end
+  -- The entity's other histories may have kept this head alive past its own time.
+  if (h.size > 0 or h.has_long == 1) and not h.cursors and call('EXISTS', h.key) == 0 then clear(h) end
+end
+
+-- `heads.trims` is how many leaves the histories of this visit may still trim between them.
+local function open_history(entity, spec, head, heads)
   local h = {
-    entity = entity, spec = spec, blob = blob, base = 0, size = 0, newest = -INF, changed = false, budget = budget,
+    entity = entity, spec = spec, head = head, heads = heads, compact = heads.compact, run = head.run, size = 0,
+    newest = -INF, changed = false,
   }
-  if #blob % EVENT ~= 0 then
-    h.newest, h.height, h.last_node, h.version, h.trim_at, h.has_long, h.joined, h.expires, h.follows =
-      unpack_at(HEADER_FORMAT, blob)
-    h.key, h.root, h.base = entity .. ':' .. spec.id, read_summary(blob, HEADER - SUMMARY + 1), HEADER
-    h.size = h.root[COUNT]
-    -- The entity's other histories may have kept this head alive past its own time.
-    if (h.size > 0 or h.has_long == 1) and call('EXISTS', h.key) == 0 then clear(h) end
-  end
-  if #h.blob > h.base then
-    local last = unpack_at('<i8', blob, #blob - EVENT + 1)
+  if head.header ~= '' then read_header(h, head.header) end
+  if h.run ~= '' then
+    local last = time_at(h.run, size_of(h.run))
     if last > h.newest then h.newest = last end
   end
   return h
 end
 
 local function count_all(h)
-  return h.size + (#h.blob - h.base) / EVENT
+  return h.size + size_of(h.run)
 end
 
 -- How many events are at or before (t, order).
 local function rank(h, t, order)
   if t > h.newest or (t == h.newest and order == INF) then return count_all(h) end
-  local in_head = upto(h.blob, h.base, t, order)
+  local in_head = upto(h.run, t, order)
   if in_head > 0 or h.size == 0 or t > h.root[LAST] then return h.size + in_head end
   return tree_rank(h, t, order)
 end
 
--- The packed events of ranks (i, j].
-local function slice(h, i, j)
+-- What `read`, a function of runs.lua, gives for ranks (i, j].
+local function read_ranks(read, h, i, j)
   local size = h.size
-  if i >= size then return sub(h.blob, h.base + (i - size) * EVENT + 1, h.base + max(j - size, 0) * EVENT) end
+  if i >= size then return read(h.run, i - size, j - size) end
   local parts = {}
   while i < min(j, size) do
     local leaf, before = leaf_of(h, i + 1)
-    parts[#parts + 1] = sub(leaf, (i - before) * EVENT + 1, (j - before) * EVENT)
-    i = before + #leaf / EVENT
+    parts[#parts + 1] = read(leaf, i - before, j - before)
+    i = before + size_of(leaf)
   end
-  if j > size then parts[#parts + 1] = sub(h.blob, h.base + 1, h.base + (j - size) * EVENT) end
+  if j > size then parts[#parts + 1] = read(h.run, 0, j - size) end
   return concat(parts)
 end
 
+-- The whole events of ranks (i, j].
+local function slice(h, i, j)
+  return read_ranks(events_of, h, i, j)
+end
+
+local function values_in(h, i, j)
+  return read_ranks(values_of, h, i, j)
+end
+
 local function event_at(h, k)
-  return slice(h, k - 1, k)
+  return read_ranks(events_of, h, k - 1, k)
 end
 
 -- An event's value as it was given: 8 bytes, and the text after them if it is long.
@@ -104,24 +119,23 @@ local function value_of(h, event)
   return value
 end
 
-local function long_events(h, events)
-  local found = {}
-  if h.has_long == 1 then
-    for at = 1, #events, EVENT do
-      if string.byte(events, at + 24) == LONG then found[#found + 1] = sub(events, at, at + EVENT - 1) end
-    end
+local function long_events(h, run, count)
+  local found, events = {}, h.has_long == 1 and events_of(run, 0, count) or ''
+  for at = 1, #events, EVENT do
+    if string.byte(events, at + 24) == LONG then found[#found + 1] = sub(events, at, at + EVENT - 1) end
   end
   return found
 end
 
-local function forget_long(h, events)
-  local fields = long_events(h, events)
+-- Forgets the long values of a run's first `count` events.
+local function forget_long(h, run, count)
+  local fields = long_events(h, run, count)
   if #fields > 0 then call('HDEL', h.key, unpack(fields)) end
 end
 
 -- Drops the whole tree in one step, whatever its size, and keeps the head.
 local function drop_all_but_head(h)
-  local fields = long_events(h, sub(h.blob, h.base + 1))
+  local fields = long_events(h, h.run, INF)
   local texts = #fields > 0 and call('HMGET', h.key, unpack(fields))
   drop_tree(h)
   for i, field in ipairs(fields) do
@@ -133,107 +147,109 @@ end
 local function note_first_leaf(h)
   if h.size == 0 then return drop_all_but_head(h) end
   local leaf = leaf_of(h, 1)
-  h.trim_at = unpack_at('<i8', leaf, #leaf - EVENT + 1)
+  h.trim_at = time_at(leaf, size_of(leaf))
 end
 
 local function trim_first_leaf(h)
   edit_leaf(h, 1, function(_, id)
     local leaf = fetch(h, id)
-    if h.spec.kind == DIGESTS then trim_index(h, leaf) else forget_long(h, leaf) end
+    if h.spec.kind == DIGESTS then trim_index(h, events_of(leaf)) else forget_long(h, leaf, INF) end
     return store(h, id, '')
   end)
   h.whole = nil
   note_first_leaf(h)
 end
 
--- Forgets events before `horizon`: at most one leaf a visit, unless the whole tree has expired.
-local function trim(h, horizon)
+-- Forgets events before `horizon`: at most one leaf a visit, unless the whole tree has expired. Trimming a head means
+-- writing it anew, so that waits until an eighth of it can go.
+local function trim(h, horizon, in_head)
   if h.size > 0 then
     if h.root[LAST] < horizon then
       drop_all_but_head(h)
-    elseif h.trim_at < horizon and h.budget.trims >= 1 then
-      h.budget.trims = h.budget.trims - 1
+    elseif h.trim_at < horizon and h.heads.trims >= 1 then
+      h.heads.trims = h.heads.trims - 1
       trim_first_leaf(h)
     end
   end
-  local blob, base = h.blob, h.base
-  if h.size == 0 and #blob > base and unpack_at('<i8', blob, base + 1) < horizon then
-    local cut = base + upto(blob, base, horizon - 1, INF) * EVENT
-    if h.has_long == 1 then forget_long(h, sub(blob, base + 1, cut)) end
-    h.blob, h.base, h.dirty = sub(blob, cut + 1), 0, true
+  if h.size == 0 and time_at(h.run, floor(in_head / 8) + 1) < horizon then
+    local count = upto(h.run, horizon - 1, INF)
+    forget_long(h, h.run, count)
+    h.run, h.dirty = splice(h.run, 0, count, ''), true
+    return in_head - count
   end
+  return in_head
 end
 
 local function spill(h)
   add_header(h)
-  local first = h.size == 0
-  if first and h.spec.kind == DIGESTS then build_index(h, sub(h.blob, h.base + 1)) end
-  local cut = h.base + min(SPILL, h.spec.head or SPILL) * EVENT
-  tree_changed(h, append_leaf(h, sub(h.blob, h.base + 1, cut)))
-  h.blob, h.base = sub(h.blob, cut + 1), 0
+  local first, count = h.size == 0, min(SPILL, h.spec.head or SPILL)
+  if first and h.spec.kind == DIGESTS then build_index(h, events_of(h.run)) end
+  tree_changed(h, append_leaf(h, events_of(h.run, 0, count)))
+  h.run, h.untidy = splice(h.run, 0, count, ''), h.compact and h.spec.kind == DIGESTS
   if first then note_first_leaf(h) end
 end
 
-local function insert_late(h, t, order, event)
-  local k = rank(h, t, order)
-  if k >= h.size then
-    local cut = h.base + (k - h.size) * EVENT
-    h.blob = sub(h.blob, 1, cut) .. event .. sub(h.blob, cut + 1)
-    return
+local function with_event(run, k, event)
+  return events_of(run, 0, k) .. event .. events_of(run, k, INF)
+end
+
+-- Puts an event after the head's first `k`. `h.row` is kept for as long as that row is the only change.
+local function insert_in_head(h, k, event, is_last)
+  local run = h.run
+  local row = h.compact and row_for(run, event)
+  if not row then
+    h.run = h.compact and pack_run(with_event(run, k, event)) or with_event(run, k, event)
+  elseif is_last then
+    h.run = run .. row
+    if run == h.head.run then h.row, h.with_row = row, h.run end
+  else
+    h.run = splice(run, k, k, row)
   end
-  edit_leaf(h, k, function(_, id, within)
-    local leaf = fetch(h, id)
-    return store(h, id, sub(leaf, 1, within * EVENT) .. event .. sub(leaf, within * EVENT + 1), 0)
-  end)
+end
+
+local function insert_in_tree(h, k, event)
+  edit_leaf(h, k, function(_, id, within) return store(h, id, with_event(fetch(h, id), within, event), 0) end)
   tree_changed(h, pack_summary(summarise(event)))
+  h.untidy = h.compact and h.spec.kind == DIGESTS
   if k <= LEAF_LIMIT then note_first_leaf(h) end
 end
 
--- `label` is the event's first 24 bytes: time `t`, `order` and id.
-local function insert(h, t, order, label, value)
-  local spec, event = h.spec, label .. value
+local function insert(h, t, order, id, value)
+  local spec, event, in_head = h.spec, pack('<i8i8c8c8', t, order, id, value), size_of(h.run)
   if #value > 8 then
-    event = sub(event, 1, EVENT)
     add_header(h)
     call('HSET', h.key, event, sub(value, 9))
     if h.has_long == 0 then h.has_long, h.dirty = 1, true end
   end
   if h.size > 0 and spec.kind == DIGESTS then index_event(h, event, true) end
-  if t > h.newest then
-    h.blob, h.newest = h.blob .. event, t
+  local k = t > h.newest and in_head or rank(h, t, order) - h.size
+  if k >= 0 then
+    insert_in_head(h, k, event, k == in_head)
+    in_head = in_head + 1
   else
-    insert_late(h, t, order, event)
+    insert_in_tree(h, k + h.size, event)
   end
+  if t > h.newest then h.newest = t end
   -- An event from before the horizon trims only the excess of its like, so that a burst of them still see each other.
   local horizon = h.newest - spec.keep
   if t >= horizon then
-    trim(h, horizon)
+    in_head = trim(h, horizon, in_head)
   elseif h.size > TOO_LATE_LIMIT and rank(h, horizon - 1, INF) > TOO_LATE_LIMIT then
     trim_first_leaf(h)
   end
-  if #h.blob - h.base > (spec.head or HEAD_LIMIT) * EVENT then spill(h) end
+  if in_head > (spec.head or HEAD_LIMIT) then spill(h) end
   h.changed = true
-end
-
--- Whether a head is its whole history, and an event at time `t` would just go on its end, with no trim or spill.
-local function only_appends(spec, head, t)
-  local size = #head
-  if size == 0 then return true end
-  return size % EVENT == 0 and size < (spec.head or HEAD_LIMIT) * EVENT
-    and unpack_at('<i8', head, size - EVENT + 1) < t and unpack_at('<i8', head) >= t - spec.keep
 end
 
 local function remove(h, k)
   local event = event_at(h, k)
   add_header(h) -- It remembers the newest time, by which the history was trimmed.
-  if h.size > 0 and h.spec.kind == DIGESTS then index_event(h, event, false) else forget_long(h, event) end
+  if h.size > 0 and h.spec.kind == DIGESTS then index_event(h, event, false) else forget_long(h, event, 1) end
   if k > h.size then
-    local cut = h.base + (k - h.size) * EVENT
-    h.blob = sub(h.blob, 1, cut - EVENT) .. sub(h.blob, cut + 1)
+    h.run = splice(h.run, k - h.size - 1, k - h.size, '')
   else
     edit_leaf(h, k, function(_, id, within)
-      local leaf = fetch(h, id)
-      return store(h, id, sub(leaf, 1, (within - 1) * EVENT) .. sub(leaf, within * EVENT + 1), 0)
+      return store(h, id, events_of(splice(fetch(h, id), within - 1, within, '')), 0)
     end)
     tree_changed(h)
     if k <= LEAF_LIMIT then note_first_leaf(h) end
@@ -244,10 +260,8 @@ end
 -- The rank in (i, j] of the event with this id.
 local function find_among(h, i, j, id)
   for from = i, j - 1, 1000 do
-    local events = slice(h, from, min(from + 1000, j))
-    local at = string.find(events, id, 1, true)
-    while at and at % EVENT ~= 17 do at = string.find(events, id, at + 1, true) end
-    if at then return from + (at - 17) / EVENT + 1 end
+    local k = index_of(slice(h, from, min(from + 1000, j)), id)
+    if k then return from + k end
   end
 end
 
@@ -268,13 +282,12 @@ local function find_around(h, t, id, reach)
   return found, i, j
 end
 
--- Renews the history's side keys and returns the new content of its field. The header notes when they expire, a minute
--- later than needed, so that a busy key seldom has to renew them.
-local function close_history(h, now)
-  if not h.root then return h.blob end
+-- Renews the history's side keys, and gives its header, its run, and the row that was added if that is all. The header
+-- notes when the side keys expire, somewhat later than needed, so that a busy key seldom has to renew them.
+local function close_history(h, now_ms)
   if h.size > 0 or h.has_long == 1 then
-    local needed = floor(now / 1000) + h.spec.ttl
-    if h.expires < needed then h.expires, h.dirty = needed + 60000, true end
+    local needed = now_ms + h.spec.ttl
+    if h.expires < needed then h.expires, h.dirty = needed + max(60000, floor(h.spec.ttl / 64)), true end
     if h.dirty or h.spec.kind ~= NUMBERS then -- Other kinds' keys may have been emptied and made anew.
       local expires = string.format('%.0f', h.expires)
       for _, key in ipairs({side_keys(h)}) do
@@ -282,11 +295,11 @@ local function close_history(h, now)
       end
     end
   end
-  if not h.dirty then return h.blob end
+  if not (h.root and h.dirty) then return h.head.header, h.run, h.run == h.with_row and h.row end
   local header = pack(
     HEADER_FORMAT, h.newest, h.height, h.last_node, h.version, h.trim_at, h.has_long, h.joined, h.expires, h.follows
   )
-  return header .. pack_summary(h.root) .. sub(h.blob, h.base + 1)
+  return header .. pack_summary(h.root) .. (h.indexed > -INF and pack('<d', h.indexed) or ''), h.run
 end
 
 return {
@@ -296,10 +309,10 @@ return {
   count_all = count_all,
   rank = rank,
   slice = slice,
+  values_in = values_in,
   event_at = event_at,
   value_of = value_of,
   insert = insert,
-  only_appends = only_appends,
   remove = remove,
   find_among = find_among,
   find = find,

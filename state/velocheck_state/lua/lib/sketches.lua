@@ -14,16 +14,17 @@ local max, concat, INF = math.max, table.concat, math.huge
 local SKETCH_FORMAT, CANDIDATES = '<dddddd', 100
 local COUNTER, BLOCK, WORDS = 10, 38, '<i4i4i4i4i4i4i4i4'
 
-local function open_sketch(entity, spec, blob)
+local function open_sketch(entity, spec, head)
   local key = entity .. ':' .. spec.id
-  local s = {spec = spec, key = key, newest = -INF, oldest = -INF, latest = -INF, from = 0, to = -1}
-  if blob then s.oldest, s.latest, s.newest, s.written, s.from, s.to = unpack_at(SKETCH_FORMAT, blob) end
+  local s = {spec = spec, head = head, key = key, newest = -INF, oldest = -INF, latest = -INF, from = 0, to = -1}
+  if head.header == '' then return s end
+  s.oldest, s.latest, s.newest, s.written, s.from, s.to = unpack_at(SKETCH_FORMAT, head.header)
   return s
 end
 
 local function close_sketch(s)
   call('PEXPIRE', s.key, s.spec.ttl)
-  return pack(SKETCH_FORMAT, s.oldest, s.latest, s.newest, s.written, s.from, s.to)
+  return pack(SKETCH_FORMAT, s.oldest, s.latest, s.newest, s.written, s.from, s.to), ''
 end
 
 -- An event stamped ahead of the clock, as the API allows by 5 minutes, must not push the present out of a short sketch.

@@ -1,4 +1,4 @@
--- Takes a run of events, or the summaries of several, and gives their summary: 16 doubles. Lua numbers are exact only
+-- Takes whole events, or the summaries of several runs, and gives their summary: 16 doubles. Lua numbers are exact only
 -- to 2^53, so a 64-bit value is split in base 2^42 and Python finishes with big integers.
 --   1 count   2-3 sum   4-7 sum of squares   8-9 min (high, low)   10-11 max   12 widest gap
 --   13 first time   14 first order   15 last time   16 the tree node summarised

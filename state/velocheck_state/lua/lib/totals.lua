@@ -1,12 +1,11 @@
--- Counts and sums over sliding windows of a history with a tree. A window's totals are those of the events after its
--- start, less those after its end. A sum is `low + high * 2^42`, as in a summary.
+-- Counts and sums over sliding windows. A window's totals are those of the events after its start, less those after
+-- its end. A sum is `low + high * 2^42`, as in a summary.
 -- `read_totals` takes an open history and a time, and gives three numbers for each window.
 -- Each edge has a cursor in the tree's hash: `version, from, to, leaf, count, low, high`. While the tree has that
 -- version, it holds the totals of the tree's events after any time from `from` up to `to`, the next event's.
-local constants = require('constants')
-local EVENT, SUMMARY = constants.EVENT, constants.SUMMARY
-local packed = require('events')
-local upto, time_at = packed.upto, packed.time_at
+local SUMMARY = require('constants').SUMMARY
+local runs = require('runs')
+local size_of, time_at, upto, numbers_of = runs.size_of, runs.time_at, runs.upto, runs.numbers_of
 local summaries = require('summary')
 local SUMMARY_FORMAT, COUNT, FIRST, LAST = summaries.SUMMARY_FORMAT, summaries.COUNT, summaries.FIRST, summaries.LAST
 local NODE, carry = summaries.NODE, summaries.carry
@@ -16,15 +15,18 @@ local INF = math.huge
 
 local CURSOR, CURSOR_FORMAT = 56, '<ddddddd'
 
--- The sum of the events (i, j] of a run.
-local function sum_of(events, base, i, j)
-  local lows, highs = 0, 0
-  for at = base + i * EVENT + 25, base + j * EVENT, EVENT do
-    local low, high = unpack_at('<I4i4', events, at)
-    lows, highs = lows + low, highs + high
-  end
+-- Takes the sums of some values' two words.
+local function as_limbs(lows, highs)
   local middle = highs % 1024
   return lows + middle * 2 ^ 32, (highs - middle) / 1024
+end
+
+-- The sum of the events (i, j] of a run.
+local function sum_of(run, i, j)
+  local numbers, count, _, scale = numbers_of(run, i, j)
+  local lows, highs = 0, 0
+  for at = 3, 4 * count, 4 do lows, highs = lows + numbers[at], highs + numbers[at + 1] end
+  return as_limbs(lows * scale, highs)
 end
 
 -- Makes a cursor, less its version, for a time from the tree's first event up to its last.
@@ -42,19 +44,17 @@ local function seek(h, t)
     end
   end
   local leaf = fetch(h, id)
-  local k, size = upto(leaf, 0, t, INF), #leaf / EVENT
-  local s0, s1 = sum_of(leaf, 0, k, size)
+  local k, size = upto(leaf, t, INF), size_of(leaf)
+  local s0, s1 = sum_of(leaf, k, size)
   return time_at(leaf, k), k < size and time_at(leaf, k + 1) or to, id, count + size - k, low + s0, high + s1
 end
 
 -- Moves a cursor on to time `t`, without a descent if that is still inside its leaf.
 local function advance(h, t, from, id, count, low, high)
   local leaf = fetch(h, id)
-  if not leaf or time_at(leaf, #leaf / EVENT) <= t then return seek(h, t) end
-  local i = upto(leaf, 0, from, INF)
-  local j = i
-  while time_at(leaf, j + 1) <= t do j = j + 1 end
-  local s0, s1 = sum_of(leaf, 0, i, j)
+  if not leaf or time_at(leaf, size_of(leaf)) <= t then return seek(h, t) end
+  local i, j = upto(leaf, from, INF), upto(leaf, t, INF)
+  local s0, s1 = sum_of(leaf, i, j)
   return time_at(leaf, j), time_at(leaf, j + 1), id, count - (j - i), low - s0, high - s1
 end
 
@@ -64,7 +64,7 @@ local function tree_after(h, t, at)
   if t >= root[LAST] then return 0, 0, 0 end
   if t < root[FIRST] then return root[COUNT], root[2], root[3] end
   if not at then return select(4, seek(h, t)) end
-  local cursors = h.cursors or call('HGET', h.key, h.spec.cursors) or string.rep('\0', h.spec.edge_count * CURSOR)
+  local cursors = h.cursors or string.rep('\0', h.spec.edge_count * CURSOR)
   local version, from, to, id, count, low, high = unpack_at(CURSOR_FORMAT, cursors, at)
   if version ~= h.version or t < from or t >= to then
     if version == h.version and t >= to then
@@ -79,34 +79,43 @@ local function tree_after(h, t, at)
   return count, low, high
 end
 
--- The totals of all the events after time `t`. `walk` is the head's suffix last summed, so shorter windows go first.
-local function after(h, t, at, walk)
-  if t >= h.newest then return 0, 0, 0 end
-  local blob, base, done, low, high = h.blob, h.base, unpack(walk)
-  local size = (#blob - base) / EVENT
-  local k = t < h.root[LAST] and 0 or upto(blob, base, t, INF)
-  if size - k ~= done then
-    if size - k < done then done, low, high = 0, 0, 0 end
-    local s0, s1 = sum_of(blob, base, k, size - done)
-    done, low, high = size - k, low + s0, high + s1
-    walk[1], walk[2], walk[3] = done, low, high
+-- The totals of all the events after time `t`. The head's `numbers` hold the sums of each event and those after it.
+local function after(h, t, at, numbers, size, first, scale)
+  local low, high, since = 0, size, t - first
+  if size > 0 and numbers[1] > since then high = 0 end
+  while low < high do
+    local middle = low + high
+    middle = (middle - middle % 2) / 2
+    if numbers[4 * middle + 1] <= since then low = middle + 1 else high = middle end
   end
-  local count, s0, s1 = tree_after(h, t, at)
-  return count + done, s0 + low, s1 + high
+  local s0, s1 = 0, 0
+  if low < size then s0, s1 = numbers[4 * low + 3] * scale, numbers[4 * low + 4] end
+  if s1 ~= 0 then s0, s1 = as_limbs(s0, s1) end
+  if h.size == 0 then return size - low, s0, s1 end
+  local count, t0, t1 = tree_after(h, t, at)
+  return count + size - low, s0 + t0, s1 + t1
 end
 
 -- Appends count, low and high to `reading` for each window of `spec.totals`. Late events leave the cursors be.
 local function read_totals(reading, h, t, now)
-  local in_order, walk, n = now >= h.root[LAST], {0, 0, 0}, #reading
-  local later, later_low, later_high = after(h, now, nil, walk)
-  for _, w in ipairs(h.spec.totals) do
+  local in_order, totals, n = h.size > 0 and now >= h.root[LAST], h.spec.totals, #reading
+  local numbers, size, first, scale = numbers_of(h.run)
+  local lows, highs = 0, 0
+  for at = 4 * size - 1, 3, -4 do
+    lows, highs = lows + numbers[at], highs + numbers[at + 1]
+    numbers[at], numbers[at + 1] = lows, highs
+  end
+  local later, later_low, later_high = 0, 0, 0
+  if now < h.newest then later, later_low, later_high = after(h, now, nil, numbers, size, first, scale) end
+  for i = 1, #totals do
+    local w = totals[i]
     local at = in_order and w.edge * CURSOR - CURSOR + 1
     local to, less, less_low, less_high = now, later, later_low, later_high
     if w.delay then
       to = t - w.delay
-      less, less_low, less_high = after(h, to, at and at + CURSOR, walk)
+      less, less_low, less_high = after(h, to, at and at + CURSOR, numbers, size, first, scale)
     end
-    local count, low, high = after(h, to - w.length, at, walk)
+    local count, low, high = after(h, to - w.length, at, numbers, size, first, scale)
     reading[n + 1], reading[n + 2], reading[n + 3], n = count - less, low - less_low, high - less_high, n + 3
   end
   if h.moved then call('HSET', h.key, h.spec.cursors, h.cursors) end
@@ -114,7 +123,7 @@ end
 
 -- Carries the cursors over from version `old`, given the summary of the events added since.
 local function carry_cursors(h, old, span)
-  local cursors, kept = h.cursors or call('HGET', h.key, h.spec.cursors), {}
+  local cursors, kept = h.cursors, {}
   if not cursors then return end
   for at = 1, #cursors, CURSOR do
     local version, from, to, id, count, low, high = unpack_at(CURSOR_FORMAT, cursors, at)

@@ -1,15 +1,15 @@
--- A history's older events, as a B+ tree in the hash `h.key`. A leaf is a run of events; an inner node is a run of
+-- A history's older events, as a B+ tree in the hash `h.key`. A leaf is a run (runs.lua); an inner node is a string of
 -- summaries, one for each child. Events are addressed by rank: the range (i, j] is the (i+1)-th to the j-th.
 -- These functions take an open history `h` (history.lua), and give ranks, leaves and summaries, or edit one leaf.
 local constants = require('constants')
 local EVENT, SUMMARY = constants.EVENT, constants.SUMMARY
-local packed = require('events')
-local upto, column = packed.upto, packed.column
+local runs = require('runs')
+local size_of, upto, values_of, pack_run = runs.size_of, runs.upto, runs.values_of, runs.pack_run
 local summaries = require('summary')
 local COUNT, FIRST, NODE, empty_summary = summaries.COUNT, summaries.FIRST, summaries.NODE, summaries.empty_summary
 local read_summary, pack_summary, merge = summaries.read_summary, summaries.pack_summary, summaries.merge
 local summarise = summaries.summarise
-local call, unpack_at, sub, min, max, concat = redis.call, struct.unpack, string.sub, math.min, math.max, table.concat
+local call, unpack_at, sub, max, concat = redis.call, struct.unpack, string.sub, math.max, table.concat
 local INF = math.huge
 
 local LEAF_LIMIT, FAN_OUT = 63, 15
@@ -52,8 +52,8 @@ end
 local function tree_rank(h, t, order)
   if t < h.root[FIRST] then return 0 end
   if h.leaf then
-    local within = upto(h.leaf, 0, t, order)
-    if within > 0 and within * EVENT < #h.leaf then return h.before + within end
+    local within = upto(h.leaf, t, order)
+    if within > 0 and within < size_of(h.leaf) then return h.before + within end
   end
   local node, before = fetch(h, h.root[NODE]), 0
   for _ = 1, h.height do
@@ -61,12 +61,12 @@ local function tree_rank(h, t, order)
     node, before = fetch(h, child_at(node, at)), before + skipped
   end
   h.leaf, h.before = node, before
-  return before + upto(node, 0, t, order)
+  return before + upto(node, t, order)
 end
 
 -- The leaf that holds rank `k`, and how many events come before it.
 local function leaf_of(h, k)
-  if h.leaf and k > h.before and (k - h.before) * EVENT <= #h.leaf then return h.leaf, h.before end
+  if h.leaf and k > h.before and k - h.before <= size_of(h.leaf) then return h.leaf, h.before end
   local node, before = fetch(h, h.root[NODE]), 0
   for _ = 1, h.height do
     local at, skipped = child_of_rank(node, k - before)
@@ -89,7 +89,7 @@ end
 local function gather(h, id, height, i, j, total, values)
   local node = fetch(h, id)
   if height == 0 then
-    values[#values + 1] = column(sub(node, max(i, 0) * EVENT + 1, min(j * EVENT, #node)), 25)
+    values[#values + 1] = values_of(node, max(i, 0), j)
     return
   end
   local from = 1
@@ -119,7 +119,8 @@ local function new_node(h)
   return h.last_node
 end
 
--- Writes a node, split if it is too large, and returns its entries for the parent: none, one or two.
+-- Writes a node, split if it is too large, and returns its entries for the parent: none, one or two. A leaf is given as
+-- whole events.
 local function store(h, id, node, height, appending)
   if h.nodes then h.nodes[id] = node end
   if node == '' then
@@ -132,7 +133,7 @@ local function store(h, id, node, height, appending)
     local cut = width * (appending and limit or (limit + 1) / 2)
     return store(h, id, sub(node, 1, cut), height) .. store(h, new_node(h), sub(node, cut + 1), height)
   end
-  call('HSET', h.key, id, node)
+  call('HSET', h.key, id, height == 0 and h.compact and pack_run(node) or node)
   local summary
   if height == 0 then
     summary = summarise(node)

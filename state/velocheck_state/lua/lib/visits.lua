@@ -1,9 +1,11 @@
 -- A visit reads and writes one entity for one event. `visit_all` takes a plan and a request, makes each of the plan's
 -- visits, and gives the readings that windows/reply.py explains.
-local LAST_ROW = require('constants').LAST_ROW
+local constants = require('constants')
+local LAST_ROW, RECORD_AT, ID_CHARS = constants.LAST_ROW, constants.RECORD_AT, constants.ID_CHARS
+local short_id = require('events').short_id
 local history = require('history')
 local rank, insert, remove, find_among = history.rank, history.insert, history.remove, history.find_among
-local find, only_appends = history.find, history.only_appends
+local find = history.find
 local windows = require('windows')
 local prepare_block, join_block, read_window = windows.prepare_block, windows.join_block, windows.read_window
 local read_sliding = windows.read_sliding
@@ -12,8 +14,9 @@ local present, add_to_sketch, read_sketch = sketches.present, sketches.add_to_sk
 local read_stamp = require('request').read_stamp
 local entities = require('entity')
 local open_entity, close_entity, erased_at = entities.open_entity, entities.close_entity, entities.erased_at
-local read_heads, save_heads, order_from_id = entities.read_heads, entities.save_heads, entities.order_from_id
-local call, pack, floor, INF = redis.call, struct.pack, math.floor, math.huge
+local order_from_id = entities.order_from_id
+local index_decision = require('decisions').index_decision
+local call, floor, INF = redis.call, math.floor, math.huge
 
 -- Feedback or a backfill may have placed an event before it arrives, and an attempt that failed may have written part
 -- of it. That copy goes, so that the event counts once.
@@ -40,84 +43,62 @@ local function read_all(reading, histories, queries, base, t, reorder)
   end
 end
 
-local function write(h, histories, t, now, id, label, value)
+local function write(h, histories, t, now, id, value)
   local spec = h.spec
-  if spec.slice then
-    add_to_sketch(h, t, now, value)
-  elseif spec.parent then
-    join_block(h, histories[spec.parent], t, now, label, value)
-  elseif spec.by_id then
-    local order = order_from_id(id)
-    insert(h, t, order, pack('<i8i8', t, order) .. id, value)
-  elseif spec.by_arrival then
-    local arrival = floor(now / 1000)
-    insert(h, arrival, now, pack('<i8i8', arrival, now) .. id, value)
+  if spec.slice then return add_to_sketch(h, t, now, value) end
+  local kept_id = h.compact and not spec.whole_ids and short_id(id) or id
+  if spec.parent then
+    join_block(h, histories[spec.parent], t, now, kept_id, value)
   else
-    insert(h, t, now, label, value)
+    insert(h, spec.by_arrival and floor(now / 1000) or t, spec.by_id and order_from_id(id) or now, kept_id, value)
   end
-end
-
--- Most visits are to a small key, in time order, and read only sliding windows over numbers. Their heads are then the
--- reading, and need not be opened. Gives nothing if this visit is not so simple.
-local function append_to_heads(plan, key, visit, heads, base, t, now, id, label)
-  local reading, changes, n = {0}, {}, 0
-  for i, spec in ipairs(visit.histories) do
-    local head, value, time, event = heads[i] or '', ARGV[base + spec.at], t, label
-    if spec.by_arrival then
-      time = floor(now / 1000)
-      event = pack('<i8i8c8', time, now, id)
-    else
-      reading[#reading + 1] = head
-    end
-    if not only_appends(spec, head, time) then return nil end
-    if value ~= '' then changes[n + 1], changes[n + 2], n = spec.id, head .. event .. value, n + 2 end
-  end
-  save_heads(plan, key, visit, changes, now)
-  return reading
 end
 
 -- Gives {1 if the event is late else 0, the sliding readings, the queries before the write, those after it}.
--- `received` is given if the event has been answered without Redis. If its entity was erased since, it only reads it.
-local function visit_entity(plan, key, visit, base, t, now, id, label, received, tried)
-  local heads = read_heads(key, visit)
-  local reading = visit.simple and not received and append_to_heads(plan, key, visit, heads, base, t, now, id, label)
-  if reading then return reading end
-  local histories, reorder = open_entity(key, visit, heads), plan.reorder
-  reading = {0}
+local function visit_entity(plan, key, visit, base, t, now, id, writes, tried)
+  local histories, heads = open_entity(plan, key, visit)
+  local reading, reorder = {0}, plan.reorder
   for i = 1, #histories do
     local h = histories[i]
     local spec = h.spec
-    if t < (spec.slice and present(h.newest, now) or h.newest) - (spec.late or INF) then reading[1] = 1 end
-    if t <= h.newest and spec.at and ARGV[base + spec.at] ~= '' then remove_copy(h, t, id, tried) end
+    if t <= h.newest then
+      if t < (spec.slice and present(h.newest, now) or h.newest) - (spec.late or INF) then reading[1] = 1 end
+      if spec.at and ARGV[base + spec.at] ~= '' then remove_copy(h, t, id, tried) end
+    end
     if spec.totals or spec.pieces then reading[#reading + 1] = read_sliding(h, t, reorder) end
     if spec.parent then prepare_block(h, histories[spec.parent], t, now, id) end
   end
   if visit.before then read_all(reading, histories, visit.before, base, t, reorder) end
-  if not (received and received <= erased_at(key)) then
-    for i = 1, #histories do
-      local at = histories[i].spec.at
-      if at and ARGV[base + at] ~= '' then write(histories[i], histories, t, now, id, label, ARGV[base + at]) end
-    end
+  for i = 1, writes and #histories or 0 do
+    local at = histories[i].spec.at
+    if at and ARGV[base + at] ~= '' then write(histories[i], histories, t, now, id, ARGV[base + at]) end
   end
   if visit.after then read_all(reading, histories, visit.after, base, t, reorder) end
-  close_entity(plan, key, visit, histories, now)
+  close_entity(plan, key, visit, histories, heads, now)
   return reading
 end
 
 -- Runs each visit of the event whose arguments follow ARGV[base]. Gives {now, a reading or 0 for each visit}.
-local function visit_all(plan, base, now)
+-- An event that has been answered without Redis only reads an entity that was erased since.
+-- If it `indexes`, the decision also joins its card's index, which on one node is left to finish.lua.
+local function visit_all(plan, base, now, indexes)
   local t, id, received, tried = read_stamp(base)
   tried = tried == 1
-  if not tried and now - received < (plan.deadline or INF) * 1000 then received = nil end
-  local label, readings = pack('<i8i8c8', t, now, id), {now}
-  for i, visit in ipairs(plan.visits) do
+  local is_answered = tried or now - received >= (plan.deadline or INF) * 1000
+  local readings, visits = {now}, plan.visits
+  for i = 1, #visits do
+    local visit = visits[i]
     local key = ARGV[base + visit.at]
     if key == '' then
       readings[i + 1] = 0
     elseif visit.list then
       readings[i + 1] = {call('HGET', key, ARGV[base + visit.at + 1]) or ''}
     else
-      readings[i + 1] = visit_entity(plan, key, visit, base, t, now, id, label, received, tried)
+      local writes = not (is_answered and received <= erased_at(key))
+      readings[i + 1] = visit.histories and visit_entity(plan, key, visit, base, t, now, id, writes, tried) or {0}
+      if indexes and writes and visit.index_ttl then
+        index_decision(key, string.sub(ARGV[base + RECORD_AT], -ID_CHARS), now, visit.index_ttl)
+      end
     end
   end
   return readings

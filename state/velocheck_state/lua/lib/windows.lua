@@ -1,8 +1,9 @@
 -- Takes an entity's open histories, a query of the plan and a time. Finds which events the window holds, and gives what
 -- Python needs to finish the aggregate over them (windows/reply.py).
-local constants = require('constants')
-local EVENT, SUMMARY = constants.EVENT, constants.SUMMARY
+local SUMMARY = require('constants').SUMMARY
 local time_of = require('events').time_of
+local runs = require('runs')
+local upto, numbers_of, values_of = runs.upto, runs.numbers_of, runs.values_of
 local summaries = require('summary')
 local COUNT, GAP, FIRST, LAST, NODE = summaries.COUNT, summaries.GAP, summaries.FIRST, summaries.LAST, summaries.NODE
 local read_summary = summaries.read_summary
@@ -10,15 +11,14 @@ local tree = require('tree')
 local fetch, child_of_rank, tree_rank, tree_piece = tree.fetch, tree.child_of_rank, tree.tree_rank, tree.tree_piece
 local read_totals = require('totals').read_totals
 local after_edge = require('edges').after_edge
-local distinct = require('distinct')
-local count_runs, count_latest = distinct.count_runs, distinct.count_latest
+local count_distinct = require('uniques').count_distinct
 local history = require('history')
 local add_header, clear, count_all, rank = history.add_header, history.clear, history.count_all, history.rank
-local slice, event_at, value_of, insert = history.slice, history.event_at, history.value_of, history.insert
-local find = history.find
-local unpack_at, sub, min, max, INF = struct.unpack, string.sub, math.min, math.max, math.huge
+local event_at, value_of, insert, find = history.event_at, history.value_of, history.insert, history.find
+local unpack_at, min, max, INF = struct.unpack, math.min, math.max, math.huge
 
 local SEED_LIMIT = 1000
+local NO_SUMMARY = summaries.pack_summary(summaries.empty_summary())
 
 -- Where a window ends: at the newest event from `t` to `t + reorder`, or else at `t`.
 local function window_end(h, t, reorder)
@@ -28,9 +28,10 @@ local function window_end(h, t, reorder)
 end
 
 -- Walks back from the `count`-th event of a run. `walk.time` is the time of the event after the one looked at.
-local function gap_in_events(blob, base, count, walk)
+local function gap_in_events(run, count, walk)
+  local numbers, _, first = numbers_of(run, 0, max(count, 0))
   for k = count, 1, -1 do
-    local time = unpack_at('<i8', blob, base + (k - 1) * EVENT + 1)
+    local time = first + numbers[4 * k - 3]
     if walk.time - time >= walk.gap then return k end
     walk.time = time
   end
@@ -38,7 +39,7 @@ end
 
 local function gap_in_node(h, id, height, j, walk)
   local node = fetch(h, id)
-  if height == 0 then return gap_in_events(node, 0, j, walk) end
+  if height == 0 then return gap_in_events(node, j, walk) end
   local at, before = child_of_rank(node, j)
   while true do
     local s = read_summary(node, at)
@@ -57,13 +58,13 @@ end
 -- The last rank up to `j` that a silence of `gap` follows, counting the silence from rank `j` to time `t`; or 0.
 local function last_gap(h, j, t, gap)
   local walk = {time = t, gap = gap}
-  local found = gap_in_events(h.blob, h.base, j - h.size, walk)
+  local found = gap_in_events(h.run, j - h.size, walk)
   if found then return h.size + found end
   return min(j, h.size) > 0 and gap_in_node(h, h.root[NODE], h.height, min(j, h.size), walk) or 0
 end
 
 local function last_order(h)
-  return #h.blob > h.base and unpack_at('<i8', h.blob, #h.blob - EVENT + 9) or 0
+  return h.run ~= '' and unpack_at('<i8', event_at(h, count_all(h)), 9) or 0
 end
 
 -- A block of N is counted by arrival, so it is a history of its own beside `h`. Leaves in it the events of the block
@@ -80,8 +81,8 @@ local function prepare_block(block, h, t, order, id)
     if due > 0 and due <= SEED_LIMIT then
       for k = total - due + 1, total do
         local event = event_at(h, k)
-        local time, tie = unpack_at('<i8i8', event)
-        insert(block, time, tie, sub(event, 1, 24), value_of(h, event))
+        local time, tie, its_id = unpack_at('<i8i8c8', event)
+        insert(block, time, tie, its_id, value_of(h, event))
       end
       block.joined = due
     end
@@ -90,9 +91,9 @@ local function prepare_block(block, h, t, order, id)
   block.over = (block.joined >= size or t - h.newest >= within) and (block.spec.at or not find(block, t, order, id))
 end
 
-local function join_block(block, h, t, order, label, value)
+local function join_block(block, h, t, order, id, value)
   if block.over then clear(block) end
-  insert(block, t, order, label, value)
+  insert(block, t, order, id, value)
   block.joined, block.follows, block.over, block.dirty = block.joined + 1, last_order(h), false, true
 end
 
@@ -128,12 +129,10 @@ local function select_events(histories, q, t, reorder, bounds, order)
   return h, min(i, j), j, to, from
 end
 
-local function count_distinct(h, i, j, to)
-  if i >= h.size then return slice(h, i, j) end
-  if h.spec.span then return count_runs(h, to) end
-  local total = count_all(h)
-  if j - i <= total - j then return slice(h, i, j) end
-  return count_latest(h, event_at(h, i + 1), event_at(h, j), slice(h, j, total))
+-- A piece of the tree, with the values of the head's events (i, j] added to it.
+local function with_head(piece, h, i, j)
+  local values = values_of(h.run, i, j)
+  return values == '' and piece or values .. (piece == '' and NO_SUMMARY or piece)
 end
 
 local function read_window(histories, q, t, reorder, bounds)
@@ -143,32 +142,34 @@ local function read_window(histories, q, t, reorder, bounds)
   if i == j then return 0 end
   if need == 'first' then return value_of(h, event_at(h, i + 1)) end
   if need == 'last' then return value_of(h, event_at(h, j)) end
-  if need == 'distinct' then return count_distinct(h, i, j, to) end
-  local size = h.size
-  if i >= size then return {'', slice(h, i, j)} end
-  local piece = q.edge and j >= size and after_edge(h, from, q.edge) or tree_piece(h, i, min(j, size))
-  return {piece, slice(h, size, max(j, size))}
+  if need == 'distinct' then return count_distinct(h, i, j, to, t < h.newest - h.spec.late) end
+  local size, piece = h.size, ''
+  if i < size then piece = q.edge and j >= size and after_edge(h, from, q.edge) or tree_piece(h, i, min(j, size)) end
+  return {with_head(piece, h, max(i - size, 0), j - size), ''}
 end
 
--- Sliding windows over numbers are the common case, so where there is only a head, Python works through it.
--- With a tree, gives {end, head, the totals of `spec.totals`, a piece to add and one to subtract for `spec.pieces`}.
+-- The tree's events after time `from` and up to `to`, as a piece to add and one to subtract.
+local function tree_pieces(h, w, from, to, now)
+  if h.size == 0 then return '', '' end
+  local last = h.root[LAST]
+  if to >= last then return after_edge(h, from, w.edge), '' end
+  if now >= last and not w.extremes then return after_edge(h, from, w.edge), after_edge(h, to, w.right_edge) end
+  return tree_piece(h, tree_rank(h, from, INF), tree_rank(h, to, INF)), ''
+end
+
+-- All the sliding windows over a history of numbers, or '' if it is empty. Gives {their end, '', the totals of
+-- `spec.totals`, a piece to add and one to subtract for each of `spec.pieces`}.
 local function read_sliding(h, t, reorder)
-  if h.size == 0 then return h.blob end
-  local now, last, pieces = window_end(h, t, reorder), h.root[LAST], h.spec.pieces
-  local reading = {now, pieces and sub(h.blob, h.base + 1) or ''}
+  if h.size == 0 and h.run == '' then return '' end
+  local now, pieces = window_end(h, t, reorder), h.spec.pieces
+  local reading = {now, ''}
   if h.spec.totals then read_totals(reading, h, t, now) end
   if not pieces then return reading end
   for _, w in ipairs(pieces) do
     local to = w.delay and t - w.delay or now
-    local add, subtract
-    if to >= last then
-      add, subtract = after_edge(h, to - w.length, w.edge), ''
-    elseif now >= last and not w.extremes then
-      add, subtract = after_edge(h, to - w.length, w.edge), after_edge(h, to, w.right_edge)
-    else
-      add, subtract = tree_piece(h, tree_rank(h, to - w.length, INF), tree_rank(h, to, INF)), ''
-    end
-    reading[#reading + 1], reading[#reading + 2] = add, subtract
+    local add, subtract = tree_pieces(h, w, to - w.length, to, now)
+    reading[#reading + 1] = with_head(add, h, upto(h.run, to - w.length, INF), upto(h.run, to, INF))
+    reading[#reading + 1] = subtract
   end
   return reading
 end
