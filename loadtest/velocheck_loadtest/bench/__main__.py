@@ -16,10 +16,10 @@ import msgspec
 import psutil
 from redis import Redis
 
-from velocheck_loadtest.bench import against, report
+from velocheck_loadtest.bench import report
 from velocheck_loadtest.bench.figures import Entry
 from velocheck_loadtest.bench.lab import Lab, Options
-from velocheck_loadtest.bench.scenarios import LONG, SCENARIOS
+from velocheck_loadtest.bench.scenarios import LONG, SCENARIOS, release
 from velocheck_loadtest.bench.sides import info
 from velocheck_loadtest.processes import SOURCE_FOLDERS, RunError, unwind_on_termination
 from velocheck_state.embedded import EmbeddedRedis
@@ -45,7 +45,7 @@ def main() -> int:
                     _report(results)
                 elif arguments.against:
                     with lab.stack:
-                        print(report.describe(against.compare(lab, arguments.against)), flush=True)
+                        print(report.describe(release.compare(lab, arguments.against)), flush=True)
                 else:
                     entry = _run(lab, name)
                     print(f"{report.describe(entry.outcome)}\n\nTook {entry.seconds} s.", flush=True)

@@ -61,6 +61,16 @@ class Lab:
     def say(self, progress: str) -> None:
         print(f"  {progress}", file=sys.stderr, flush=True)
 
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """The servers and folders of this block end with it."""
+        outer, self.stack = self.stack, ExitStack()
+        try:
+            with self.stack:
+                yield
+        finally:
+            self.stack = outer
+
     def scratch(self) -> Path:
         """An empty folder, until the scenario ends."""
         folder = self._folder / str(next(self._serial))

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
+import msgpack
 import msgspec
 
 from velocheck_state import scripts
@@ -49,15 +50,18 @@ class Record(msgspec.Struct, gc=False):
         return _FINAL.pack(FINAL, self.arrived_us, self.version + 1, len(claim)) + claim + outcome
 
 
-def parse_record(key: bytes, reply: Any, seen_us: int = 0) -> Record:
-    """From `open_record` in lua/lib/records.lua."""
-    if isinstance(reply, bytes):
-        _, arrived_us, version, size = _FINAL.unpack_from(reply)
+def read_pending(stored: bytes) -> tuple[bytes, bytes, list[Any]]:
+    """The header, the claim and the readings. Lua packs bytes as text, which msgspec would try to decode."""
+    return msgpack.unpackb(b"\x93" + stored, raw=True)  # type: ignore[no-any-return]
+
+
+def parse_record(key: bytes, stored: bytes, seen_us: int = 0) -> Record:
+    if stored.startswith(FINAL):
+        _, arrived_us, version, size = _FINAL.unpack_from(stored)
         cut = _FINAL.size + size
-        return Record(key, arrived_us, reply[_FINAL.size : cut], version=version, outcome=reply[cut:])
-    header, claim, readings = reply
-    _, arrived_us, _ = _HEADER.unpack(_PENDING + header)
-    return Record(key, arrived_us, claim, readings, seen_us=seen_us)
+        return Record(key, arrived_us, stored[_FINAL.size : cut], version=version, outcome=stored[cut:])
+    _, claim, readings = read_pending(stored)
+    return Record(key, _HEADER.unpack_from(stored)[1], claim, readings, seen_us=seen_us)
 
 
 class Records:

@@ -12,5 +12,5 @@ return each(1, 3, function(base, key, reports)
   now = now + 1
   local earlier = call('GET', key)
   if not earlier then call('SET', key, records.pending_record(now, ARGV[base + 1], {}), 'PX', ttl) end
-  return {now, records.open_record(earlier), call('EXISTS', reports)}
+  return {now, earlier, call('EXISTS', reports)}
 end)

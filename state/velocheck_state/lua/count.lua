@@ -1,15 +1,15 @@
 -- Counts events on one node. For each it claims the id, visits every entity, and saves what it read in a pending
 -- record. An id that has a record changes nothing.
 -- Takes a plan and requests (lib/request.lua).
--- Gives for each request its readings, {REPORTED, its readings}, {KNOWN, its earlier record}, or an error.
+-- Gives for each request its record, {REPORTED, its record}, {KNOWN, its earlier record}, or an error. Under a plan
+-- that remembers nothing, it gives the readings.
 local constants = require('constants')
 local PREAMBLE, RECORD_AT, CLAIM_AT = constants.PREAMBLE, constants.RECORD_AT, constants.CLAIM_AT
 local KNOWN, REPORTED, ID_CHARS = constants.KNOWN, constants.REPORTED, constants.ID_CHARS
 local clock = require('clock').clock
 local read_plan = require('request').read_plan
 local visit_all = require('visits').visit_all
-local records = require('records')
-local pending_record, open_record = records.pending_record, records.open_record
+local pending_record = require('records').pending_record
 local call, sub = redis.call, string.sub
 
 local plan, started = read_plan(), clock()
@@ -26,12 +26,12 @@ local function count(base, now)
   if not plan.pending_ttl then return visit_all(plan, base, now) end
   local key = ARGV[base + RECORD_AT]
   local earlier = found[#replies + 1] or taken[key] and call('GET', key)
-  if earlier then return {KNOWN, open_record(earlier)} end
-  local readings = visit_all(plan, base, now)
-  call('SET', key, pending_record(now, ARGV[base + CLAIM_AT], readings), 'PX', plan.pending_ttl)
+  if earlier then return {KNOWN, earlier} end
+  local record = pending_record(now, ARGV[base + CLAIM_AT], visit_all(plan, base, now))
+  call('SET', key, record, 'PX', plan.pending_ttl)
   pending[#pending + 1], taken[key] = sub(key, -ID_CHARS), true
-  if any_reports and call('EXISTS', plan.reports .. key .. '}') == 1 then return {REPORTED, readings} end
-  return readings
+  if any_reports and call('EXISTS', plan.reports .. key .. '}') == 1 then return {REPORTED, record} end
+  return record
 end
 
 for base = PREAMBLE, #ARGV - 1, plan.width do

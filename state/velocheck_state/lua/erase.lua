@@ -15,14 +15,17 @@ local entity, ttl, spared = KEYS[1], ARGV[1], ARGV[2]
 
 call('SET', entity .. ERASED_SUFFIX, string.format('%.0f', clock()), 'PX', ttl)
 local forgotten = {}
-for _, head in ipairs(stored.read_heads(entity)) do
-  if head.id ~= spared then
-    local key, kind = entity .. ':' .. head.id, sub(head.id, 1, 1)
+local e = {key = entity}
+stored.read_heads(e, entity)
+for n = 1, #e.heads, 3 do
+  local id, header = e.heads[n], e.heads[n + 1]
+  if id ~= spared then
+    local key, kind = entity .. ':' .. id, sub(id, 1, 1)
     call('UNLINK', key, key .. ':o', key .. ':s', key .. ':e', key .. ':p')
     if kind == HYPERLOGLOG or kind == COUNT_MIN then
-      for _, sliced in ipairs(slice_keys(open_sketch(entity, head, head), -INF, INF)) do call('UNLINK', sliced) end
+      for _, sliced in ipairs(slice_keys(open_sketch(e, {id = id}, n, header), -INF, INF)) do call('UNLINK', sliced) end
     end
-    forgotten[#forgotten + 1] = head.id
+    forgotten[#forgotten + 1] = id
   end
 end
 stored.delete_heads(entity, forgotten)

@@ -74,8 +74,7 @@ end
 local function place(key, visit, base)
   local t, id, order = read_stamp(base)
   local erased = (order > LAST_ROW and order or t * 1000) <= erased_at(key)
-  local histories, heads = open_entity(plan, key, visit)
-  local count, blocks = 0, {}
+  local histories, count, blocks = open_entity(plan, key, visit), 0, {}
   -- A block is rebuilt from its parent when next used, so the parent must keep what it would have trimmed.
   -- The plan may outlive this call, but only this script has it.
   for _, h in ipairs(histories) do
@@ -98,7 +97,7 @@ local function place(key, visit, base)
       blocks[#blocks + 1] = spec.id
     end
   end
-  close_entity(plan, key, visit, histories, heads, now)
+  close_entity(plan, key, visit, histories, now)
   if #blocks > 0 then delete_heads(key, blocks) end
   return count
 end

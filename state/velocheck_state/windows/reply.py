@@ -14,9 +14,10 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from velocheck_state.constants import EVENT, HEADER, KNOWN, LIMB_BITS, REPORTED
-from velocheck_state.decisions.records import Record, parse_record
+from velocheck_state.decisions.records import Record, parse_record, read_pending
 from velocheck_state.lists import is_listed
 from velocheck_state.values import Value, unpack_value, unscale
 from velocheck_state.windows.aggregates import FINISH, NO_SUMMARY, Finish, count_and_sum
@@ -31,13 +32,15 @@ _TIMES, _VALUES = slice(0, None, 4), slice(3, None, 4)
 
 def record_of(request: Request, reply: Any) -> Record:
     """From one event's reply in lua/count.lua."""
-    first = reply[0]
-    if first > 0:
-        return Record(request.record_key, first, request.claim, reply, 0, None, True)
-    if first == KNOWN:
+    if reply.__class__ is bytes:
+        readings = read_pending(reply)[2]
+    elif reply[0] == KNOWN:
         return parse_record(request.record_key, reply[1])
-    assert first == REPORTED
-    return Record(request.record_key, reply[1][0], request.claim, reply[1], is_new=True, has_reports=True)
+    elif reply[0] == REPORTED:
+        return replace(record_of(request, reply[1]), has_reports=True)
+    else:
+        readings = reply
+    return Record(request.record_key, readings[0], request.claim, readings, 0, None, True)
 
 
 def record_of_claim(request: Request, reply: Any) -> Record:

@@ -71,6 +71,8 @@ class HistorySpec(Spec):
     parent: int = 0
     # These say what the visit writes and reads.
     at: int = 0
+    plain: bool = False
+    """Only `totals` with no delay read it, and it is in order of arrival (plain.lua)."""
     totals: Sequence[TotalSpec] | None = None
     cursors: str = ""
     edge_count: int = 0

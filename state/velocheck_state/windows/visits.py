@@ -103,11 +103,14 @@ class Visit:
             for length, delay in pieced
         ]
         queries = [self._query_spec(query) for query in self.before + self.after if query.feature.history == history]
+        is_queried = any(history in query.feature.histories for query in self.before + self.after)
+        is_parent = any(other.block and other.parent == history for other in self.histories)
         edges = {query.edge for query in queries} | {name for p in pieces for name in (p.edge, p.right_edge)}
         return replace(
             spec,
             at=in_lua(self.writes.get(history)),
             parent=self.open(history.parent) if history.block else 0,
+            plain=not (pieces or spec.by_id or is_queried or is_parent) and 0 < len(totals) == len(offsets),
             totals=totals or None,
             cursors="c" + blake2b(repr(offsets).encode(), digest_size=6).hexdigest() if offsets else "",
             edge_count=len(offsets),

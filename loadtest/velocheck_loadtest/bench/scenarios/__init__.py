@@ -16,12 +16,15 @@ from velocheck_loadtest.bench.scenarios import (
     long_key,
     memory,
     rates,
+    release,
     stores,
     stream,
 )
 
 SCENARIOS: dict[str, Callable[[Lab], Outcome]] = {
     "rate": rates.rate,
+    "release": release.release,
+    "release-memory": release.release_memory,
     "direct": direct.direct,
     "shipped": rates.shipped,
     "rules": rates.rules,

@@ -5,11 +5,11 @@ local call, format = redis.call, string.format
 
 local function index_decision(card, id, arrived, ttl)
   local key = card .. DECISIONS_SUFFIX
-  call('ZADD', key, format('%.0f', arrived), id)
+  call('ZADD', key, format('%d', arrived), id)
   call('PEXPIRE', key, ttl)
   -- A card that never rests would keep every entry, so now and then a bounded number of forgotten ones go.
   if arrived % 31 ~= 0 then return end
-  local forgotten = call('ZRANGEBYSCORE', key, '0', format('%.0f', arrived - ttl * 1000), 'LIMIT', '0', '256')
+  local forgotten = call('ZRANGEBYSCORE', key, '0', format('%d', arrived - ttl * 1000), 'LIMIT', '0', '256')
   if #forgotten > 0 then call('ZREM', key, unpack(forgotten)) end
 end
 

@@ -1,139 +1,144 @@
--- How an entity's key holds the heads of its histories. A head has an `id`, a `header` that may be '', and a `run`.
--- `read_heads` takes the key, and gives the heads both in a list and by id. The other functions take that table.
+-- How an entity's key holds the heads of its histories. A head is an id, a header that may be '', and a run.
+-- `read_heads` takes the key and a table `e`, and gives that table the heads. The other functions take `e`.
+-- `e.heads` lists each head's three parts in turn, and a head is known by the index of its id there.
 --
--- Format 2 is a string: when it expires, then entries, then zeros. An entry is a whole head, which replaces any earlier
--- one with its id, or one more row for the run of the n-th head. A change is written over the zeros if it fits, and
--- otherwise the string is written anew. APPEND would be simpler, but Redis then allocates twice the length.
--- Format 1 is a hash of each id's header and run. It becomes a string at its first write under a `compact` plan.
+-- Format 2 is a string: when it expires, how many heads it has, those heads, later changes to them, and zeros. A change
+-- is one more row for a run, or a new header and run. It is written over the zeros if it fits, and otherwise the string
+-- is written anew. APPEND would be simpler, but Redis then allocates twice the length.
+-- Format 1 is a hash of each id's header and run. It becomes a string at its first write while `e.compact` is set.
 local constants = require('constants')
 local EVENT, HEADER = constants.EVENT, constants.HEADER
 local HYPERLOGLOG, COUNT_MIN, BLOOM = constants.HYPERLOGLOG, constants.COUNT_MIN, constants.BLOOM
 local live_at_least = require('dialect').live_at_least
-local call, pack, unpack_at, sub, byte = redis.call, struct.pack, struct.unpack, string.sub, string.byte
-local format, floor, min, concat = string.format, math.floor, math.min, table.concat
+local repeated = require('runs').repeated
+local call, pcall_redis, pack, unpack_at = redis.call, redis.pcall, struct.pack, struct.unpack
+local sub, byte, format, concat = string.sub, string.byte, string.format, table.concat
 
-local HEAD, HEAD_FORMAT, ROW, ROW_FORMAT = 1, '<Bc13Bc0I2c0', 2, '<BI2Bc0'
+local START, START_FORMAT, HEAD_FORMAT = 8, '<I6I2', 'c13Bc0I2c0'
+local HEADS = repeated(HEAD_FORMAT)
+local ROW, ROW_FORMAT, WHOLE, WHOLE_FORMAT = 1, '<BI2Bc0', 2, '<BI2Bc0I2c0'
 local IS_SKETCH = {[HYPERLOGLOG] = true, [COUNT_MIN] = true, [BLOOM] = true}
 -- Up to this size, writing a string anew costs less than a change to it and the room for one.
-local SMALL, MOST_ROOM = 320, 2048
+local SMALL, MOST_ROOM = 320, 1024
+local ZEROS = string.rep(string.rep('\0', 32), MOST_ROOM / 32)
 
-local function read_hash(heads, key)
-  local fields = call('HGETALL', key)
+local function read_hash(e, key)
+  local fields, heads = call('HGETALL', key), {}
   for at = 1, #fields, 2 do
     local id, blob = fields[at], fields[at + 1]
     local cut = IS_SKETCH[sub(id, 1, 1)] and #blob or #blob % EVENT == 0 and 0 or HEADER
-    heads[id] = {id = id, header = sub(blob, 1, cut), run = sub(blob, cut + 1)}
-    heads[#heads + 1] = heads[id]
+    heads[#heads + 1], heads[#heads + 2], heads[#heads + 3] = id, sub(blob, 1, cut), sub(blob, cut + 1)
   end
-  heads.expires = call('PEXPIRETIME', key)
+  e.heads, e.expires = heads, call('PEXPIRETIME', key)
 end
 
-local function read_string(heads, stored)
-  local expires, at = unpack_at('<I6', stored)
-  local kind, grown = byte(stored, at), nil
-  while kind == HEAD or kind == ROW do
-    if kind == HEAD then
-      local _, id, header, run
-      _, id, header, run, at = unpack_at(HEAD_FORMAT, stored, at)
-      local head = heads[id]
-      if head then
-        head.header, head.run, head.rows = header, run, nil
-      else
-        head = {id = id, header = header, run = run}
-        heads[id], heads[#heads + 1] = head, head
-      end
+local function read_string(e, stored)
+  local expires, count = unpack_at(START_FORMAT, stored)
+  local heads = {unpack_at(HEADS[count], stored, START + 1)}
+  local at = heads[3 * count + 1]
+  heads[3 * count + 1] = nil
+  -- Rows that follow each other for one head are gathered, so that its run is copied only once for them.
+  local kind, gathering, rows = at <= #stored and byte(stored, at), nil, nil
+  while kind == ROW or kind == WHOLE do
+    local _, n, first, second, after = unpack_at(kind == ROW and ROW_FORMAT or WHOLE_FORMAT, stored, at)
+    if gathering and (gathering ~= n or kind == WHOLE) then
+      heads[gathering + 2], gathering = heads[gathering + 2] .. rows, nil
+    end
+    if kind == ROW then
+      rows, gathering, at = gathering and rows .. first or first, n, second
     else
-      local _, n, row
-      _, n, row, at = unpack_at(ROW_FORMAT, stored, at)
-      heads[n].rows, grown = (heads[n].rows or '') .. row, true
+      heads[n + 1], heads[n + 2], at = first, second, after
     end
     kind = byte(stored, at)
   end
-  for n = 1, grown and #heads or 0 do
-    if heads[n].rows then heads[n].run = heads[n].run .. heads[n].rows end
+  if gathering then heads[gathering + 2] = heads[gathering + 2] .. rows end
+  e.heads, e.expires, e.used, e.room, e.compact = heads, expires, at - 1, #stored - at + 1, true
+end
+
+local function read_heads(e, key)
+  local stored = pcall_redis('GET', key)
+  if not stored then
+    e.heads = {nil, nil, nil}
+  elseif type(stored) == 'table' then
+    read_hash(e, key)
+  else
+    read_string(e, stored)
   end
-  heads.expires, heads.used, heads.room, heads.compact = expires, at - 1, #stored - at + 1, true
 end
 
-local function read_heads(key, compact)
-  local heads, stored = {compact = compact, expires = 0, used = 0, room = 0}, redis.pcall('GET', key)
-  if type(stored) == 'table' then read_hash(heads, key) elseif stored then read_string(heads, stored) end
-  return heads
-end
-
--- The head with this id, or a new one, which is stored only if it is put.
-local function head_of(heads, id)
-  return heads[id] or {id = id, header = '', run = ''}
-end
-
-local function entry_for(head)
-  return pack(HEAD_FORMAT, HEAD, head.id, #head.header, head.header, #head.run, head.run)
-end
-
--- Changes a head. `row` is given if the change is only that row on the end of its run.
-local function put_head(heads, head, header, run, row)
-  if not heads[head.id] then heads[head.id], heads[#heads + 1] = head, head end
-  head.header, head.run, head.changed = header, run, row or true
-end
-
--- The changes as entries, or nothing if they do not fit.
-local function changes_of(heads)
-  local changes = ''
-  for n = 1, #heads do
-    local row = heads[n].changed
-    if row then changes = changes .. (row == true and entry_for(heads[n]) or pack(ROW_FORMAT, ROW, n, #row, row)) end
-    if #changes > heads.room then return nil end
+-- The index, the header and the run of the head with this id. One that is not there has no index.
+local function find_head(e, id)
+  local heads = e.heads
+  for n = 1, #heads, 3 do
+    if heads[n] == id then return n, heads[n + 1], heads[n + 2] end
   end
-  return changes
+  return nil, '', ''
+end
+
+-- Changes a head, or adds one. `row` is given if the change is only that row on the end of its run.
+local function put_head(e, n, id, header, run, row)
+  local heads = e.heads
+  if not n then n, e.room = #heads + 1, nil end
+  heads[n], heads[n + 1], heads[n + 2] = id, header, run
+  if not e.compact then
+    e.changes = e.changes or {}
+    e.changes[#e.changes + 1], e.changes[#e.changes + 2] = id, header .. run
+  elseif e.room and e.room > (row and #row or #header + #run) then
+    local change = row and pack(ROW_FORMAT, ROW, n, #row, row)
+      or pack(WHOLE_FORMAT, WHOLE, n, #header, header, #run, run)
+    e.changes, e.room = e.changes and e.changes .. change or change, e.room - #change
+  else
+    e.changes, e.room = '', nil
+  end
 end
 
 -- Redis's allocator has four sizes in each doubling, and a string's own overhead is at most 6 bytes.
 local function room_after(size)
-  local step = 2 ^ (floor(math.log(size) / math.log(2)) - 2)
-  return min(math.ceil((size * 1.125 + 6) / step) * step - 6 - size, MOST_ROOM)
+  local step = 64
+  while 8 * step < size do step = 2 * step end
+  return math.ceil((size * 1.0625 + 6) / step) * step - 6 - size
 end
 
 local function write_string(key, heads, expires)
-  local entries = {}
-  for n = 1, #heads do entries[n] = entry_for(heads[n]) end
-  local body = concat(entries)
-  if #body > SMALL then body = body .. string.rep('\0', room_after(#body + 6)) end
-  call('SET', key, pack('<I6', expires) .. body, 'PXAT', format('%.0f', expires))
+  local parts, size = {pack(START_FORMAT, expires, #heads / 3), nil}, START
+  for n = 1, #heads, 3 do
+    local header, run = heads[n + 1], heads[n + 2]
+    local part = pack(HEADS[1], heads[n], #header, header, #run, run)
+    parts[#parts + 1], size = part, size + #part
+  end
+  if size > SMALL then parts[#parts + 1] = sub(ZEROS, 1, room_after(size)) end
+  call('SET', key, #parts == 2 and parts[1] .. parts[2] or concat(parts), 'PXAT', format('%d', expires))
 end
 
 -- Saves the heads that were put, for at least `ttl` from `now_ms`. The time left is never shortened, since other rule
 -- sets and event types write here too. A large string lasts a little longer, so that a change seldom has to renew it.
-local function save_heads(key, heads, ttl, now_ms)
-  local needed = now_ms + ttl
-  if not heads.compact then
-    local fields = {}
-    for _, head in ipairs(heads) do
-      if head.changed then fields[#fields + 1], fields[#fields + 2] = head.id, head.header .. head.run end
-    end
-    return live_at_least(key, format('%.0f', ttl), call('HSET', key, unpack(fields)) == #fields / 2)
+local function save_heads(e, key, ttl, now_ms)
+  if not e.compact then
+    return live_at_least(key, format('%d', ttl), call('HSET', key, unpack(e.changes)) == #e.changes / 2)
   end
-  local changes = heads.room > 0 and needed <= heads.expires and changes_of(heads)
-  if changes then return call('SETRANGE', key, format('%d', heads.used), changes) end
-  if heads.used > SMALL then needed = needed + floor(ttl / 64) end
-  write_string(key, heads, needed > heads.expires and needed or heads.expires)
+  local needed, expires = now_ms + ttl, e.expires or 0
+  if e.room and e.room >= 0 and needed <= expires then return call('SETRANGE', key, format('%d', e.used), e.changes) end
+  if e.used and e.used > SMALL then needed = needed + math.floor(ttl / 64) end
+  write_string(key, e.heads, needed > expires and needed or expires)
 end
 
--- Deletes the heads with these ids from the key.
+-- Takes a key, and deletes the heads that have these ids.
 local function delete_heads(key, ids)
-  local heads, kept, gone = read_heads(key), {}, {}
+  local e, kept, gone = {}, {}, {}
+  read_heads(e, key)
   for _, id in ipairs(ids) do gone[id] = true end
-  for _, head in ipairs(heads) do
-    if not gone[head.id] then kept[#kept + 1] = head end
+  for n = 1, #e.heads, 3 do
+    if not gone[e.heads[n]] then kept[#kept + 1], kept[#kept + 2], kept[#kept + 3] = unpack(e.heads, n, n + 2) end
   end
-  if #kept == #heads then return end
+  if #kept == #e.heads then return end
   if #kept == 0 then return call('DEL', key) end
-  if heads.compact then return write_string(key, kept, heads.expires) end
+  if e.compact then return write_string(key, kept, e.expires) end
   call('HDEL', key, unpack(ids))
 end
 
 return {
   read_heads = read_heads,
-  head_of = head_of,
+  find_head = find_head,
   put_head = put_head,
   save_heads = save_heads,
   delete_heads = delete_heads,

@@ -8,7 +8,8 @@ local NUMBERS, DIGESTS = constants.NUMBERS, constants.DIGESTS
 local index_of = require('events').index_of
 local runs = require('runs')
 local size_of, time_at, upto, events_of = runs.size_of, runs.time_at, runs.upto, runs.events_of
-local values_of, pack_run, row_for, splice = runs.values_of, runs.pack_run, runs.row_for, runs.splice
+local values_of, pack_run, set_run, add_row = runs.values_of, runs.pack_run, runs.set_run, runs.add_row
+local start_run = runs.start_run
 local summaries = require('summary')
 local COUNT, LAST, empty_summary = summaries.COUNT, summaries.LAST, summaries.empty_summary
 local read_summary, pack_summary, summarise = summaries.read_summary, summaries.pack_summary, summaries.summarise
@@ -22,7 +23,7 @@ local call, pack, unpack_at, sub, floor, min = redis.call, struct.pack, struct.u
 local max, concat, INF = math.max, table.concat, math.huge
 
 local HEAD_LIMIT, SPILL = 63, 47
-local HEADER_FORMAT = '<dddddi6i6i6d'
+local EVENT_FORMAT, HEADER_FORMAT = '<i8i8c8c8', '<dddddi6i6i6d'
 -- How many events from before the horizon a history keeps for the sake of others as late.
 local TOO_LATE_LIMIT = 256
 
@@ -33,7 +34,7 @@ end
 
 local function add_header(h)
   if h.root then return end
-  h.key, h.root, h.dirty, h.indexed = h.entity .. ':' .. h.spec.id, empty_summary(), true, -INF
+  h.key, h.root, h.dirty, h.indexed = h.entity.key .. ':' .. h.spec.id, empty_summary(), true, -INF
   h.height, h.last_node, h.version, h.trim_at, h.has_long, h.joined, h.expires, h.follows = 0, 0, 0, 0, 0, 0, 0, 0
   call('UNLINK', side_keys(h)) -- They may have outlived an earlier header.
 end
@@ -46,35 +47,40 @@ end
 
 local function clear(h)
   if h.size > 0 or h.has_long == 1 then drop_tree(h) end
-  h.run, h.newest, h.joined, h.dirty = '', -INF, 0, true
+  set_run(h, '')
+  h.newest, h.joined, h.dirty = -INF, 0, true
 end
 
-local function read_header(h, header)
-  h.newest, h.height, h.last_node, h.version, h.trim_at, h.has_long, h.joined, h.expires, h.follows =
+-- Lua grows a table by rebuilding it, so `h` is made with room for the fields that it will get.
+local function open_with_header(entity, spec, slot, header)
+  local newest, height, last_node, version, trim_at, has_long, joined, expires, follows =
     unpack_at(HEADER_FORMAT, header)
-  h.key, h.root = h.entity .. ':' .. h.spec.id, read_summary(header, HEADER - SUMMARY + 1)
-  h.size, h.indexed = h.root[COUNT], #header > HEADER and unpack_at('<d', header, HEADER + 1) or -INF
-  if h.size > 0 and h.spec.cursors then h.cursors = call('HGET', h.key, h.spec.cursors) end
+  local root = read_summary(header, HEADER - SUMMARY + 1)
+  return {
+    entity = entity, spec = spec, slot = slot, header = header, compact = entity.compact, size = root[COUNT],
+    newest = newest, changed = false, run = '', in_head = 0, key = entity.key .. ':' .. spec.id, root = root,
+    height = height, last_node = last_node, version = version, trim_at = trim_at, has_long = has_long, joined = joined,
+    expires = expires, follows = follows, indexed = #header > HEADER and unpack_at('<d', header, HEADER + 1) or -INF,
+  }
+end
+
+local function open_history(entity, spec, slot, header, run)
+  local h = header ~= '' and open_with_header(entity, spec, slot, header) or {
+    entity = entity, spec = spec, slot = slot, header = header, compact = entity.compact, size = 0,
+    newest = -INF, changed = false, run = '', in_head = 0,
+  }
+  if run ~= '' then
+    set_run(h, run)
+    if h.last > h.newest then h.newest = h.last end
+  end
+  if h.size > 0 and spec.cursors then h.cursors = call('HGET', h.key, spec.cursors) end
   -- The entity's other histories may have kept this head alive past its own time.
   if (h.size > 0 or h.has_long == 1) and not h.cursors and call('EXISTS', h.key) == 0 then clear(h) end
-end
-
--- `heads.trims` is how many leaves the histories of this visit may still trim between them.
-local function open_history(entity, spec, head, heads)
-  local h = {
-    entity = entity, spec = spec, head = head, heads = heads, compact = heads.compact, run = head.run, size = 0,
-    newest = -INF, changed = false,
-  }
-  if head.header ~= '' then read_header(h, head.header) end
-  if h.run ~= '' then
-    local last = time_at(h.run, size_of(h.run))
-    if last > h.newest then h.newest = last end
-  end
   return h
 end
 
 local function count_all(h)
-  return h.size + size_of(h.run)
+  return h.size + h.in_head
 end
 
 -- How many events are at or before (t, order).
@@ -160,84 +166,83 @@ local function trim_first_leaf(h)
   note_first_leaf(h)
 end
 
+local function set_head(h, events, growth)
+  set_run(h, h.compact and pack_run(events, growth) or events)
+end
+
+-- A run's whole events, with the events (i, j] replaced by others.
+local function spliced(run, i, j, others)
+  local events = events_of(run)
+  return sub(events, 1, i * EVENT) .. others .. sub(events, j * EVENT + 1)
+end
+
 -- Forgets events before `horizon`: at most one leaf a visit, unless the whole tree has expired. Trimming a head means
 -- writing it anew, so that waits until an eighth of it can go.
-local function trim(h, horizon, in_head)
+local function trim(h, horizon)
   if h.size > 0 then
     if h.root[LAST] < horizon then
       drop_all_but_head(h)
-    elseif h.trim_at < horizon and h.heads.trims >= 1 then
-      h.heads.trims = h.heads.trims - 1
+    elseif h.trim_at < horizon and h.entity.trims >= 1 then
+      h.entity.trims = h.entity.trims - 1
       trim_first_leaf(h)
     end
   end
-  if h.size == 0 and time_at(h.run, floor(in_head / 8) + 1) < horizon then
+  if h.size == 0 and h.first < horizon and time_at(h.run, floor(h.in_head / 8) + 1) < horizon then
     local count = upto(h.run, horizon - 1, INF)
     forget_long(h, h.run, count)
-    h.run, h.dirty = splice(h.run, 0, count, ''), true
-    return in_head - count
+    set_head(h, events_of(h.run, count, INF))
+    h.dirty = true
   end
-  return in_head
 end
 
 local function spill(h)
   add_header(h)
-  local first, count = h.size == 0, min(SPILL, h.spec.head or SPILL)
-  if first and h.spec.kind == DIGESTS then build_index(h, events_of(h.run)) end
-  tree_changed(h, append_leaf(h, events_of(h.run, 0, count)))
-  h.run, h.untidy = splice(h.run, 0, count, ''), h.compact and h.spec.kind == DIGESTS
+  local first, events, cut = h.size == 0, events_of(h.run), min(SPILL, h.spec.head or SPILL) * EVENT
+  if first and h.spec.kind == DIGESTS then build_index(h, events) end
+  tree_changed(h, append_leaf(h, sub(events, 1, cut)))
+  set_head(h, sub(events, cut + 1), 8)
+  h.untidy = h.compact and h.spec.kind == DIGESTS
   if first then note_first_leaf(h) end
 end
 
-local function with_event(run, k, event)
-  return events_of(run, 0, k) .. event .. events_of(run, k, INF)
-end
-
--- Puts an event after the head's first `k`. `h.row` is kept for as long as that row is the only change.
-local function insert_in_head(h, k, event, is_last)
-  local run = h.run
-  local row = h.compact and row_for(run, event)
-  if not row then
-    h.run = h.compact and pack_run(with_event(run, k, event)) or with_event(run, k, event)
-  elseif is_last then
-    h.run = run .. row
-    if run == h.head.run then h.row, h.with_row = row, h.run end
-  else
-    h.run = splice(run, k, k, row)
-  end
-end
-
 local function insert_in_tree(h, k, event)
-  edit_leaf(h, k, function(_, id, within) return store(h, id, with_event(fetch(h, id), within, event), 0) end)
+  edit_leaf(h, k, function(_, id, within) return store(h, id, spliced(fetch(h, id), within, within, event), 0) end)
   tree_changed(h, pack_summary(summarise(event)))
   h.untidy = h.compact and h.spec.kind == DIGESTS
   if k <= LEAF_LIMIT then note_first_leaf(h) end
 end
 
+-- `h.row` is the event's row, for as long as that is the only change to the stored head.
 local function insert(h, t, order, id, value)
-  local spec, event, in_head = h.spec, pack('<i8i8c8c8', t, order, id, value), size_of(h.run)
+  local spec, in_head = h.spec, h.in_head
+  if h.compact and not h.root and #value == 8 and (in_head == 0 or h.last < t - spec.keep) then
+    h.newest, h.changed = t, true
+    return start_run(h, t, order, id, value)
+  end
   if #value > 8 then
     add_header(h)
-    call('HSET', h.key, event, sub(value, 9))
+    call('HSET', h.key, pack(EVENT_FORMAT, t, order, id, value), sub(value, 9))
     if h.has_long == 0 then h.has_long, h.dirty = 1, true end
   end
-  if h.size > 0 and spec.kind == DIGESTS then index_event(h, event, true) end
+  if h.size > 0 and spec.kind == DIGESTS then index_event(h, pack(EVENT_FORMAT, t, order, id, value), true) end
   local k = t > h.newest and in_head or rank(h, t, order) - h.size
-  if k >= 0 then
-    insert_in_head(h, k, event, k == in_head)
-    in_head = in_head + 1
+  local row = k >= 0 and h.compact and add_row(h, k, t, order, id, value)
+  if k < 0 then
+    insert_in_tree(h, k + h.size, pack(EVENT_FORMAT, t, order, id, value))
+  elseif not row then
+    set_head(h, spliced(h.run, k, k, pack(EVENT_FORMAT, t, order, id, value)))
   else
-    insert_in_tree(h, k + h.size, event)
+    h.row = k == in_head and not h.changed and not h.dirty and row
   end
   if t > h.newest then h.newest = t end
   -- An event from before the horizon trims only the excess of its like, so that a burst of them still see each other.
   local horizon = h.newest - spec.keep
   if t >= horizon then
-    in_head = trim(h, horizon, in_head)
+    trim(h, horizon)
   elseif h.size > TOO_LATE_LIMIT and rank(h, horizon - 1, INF) > TOO_LATE_LIMIT then
     trim_first_leaf(h)
   end
-  if in_head > (spec.head or HEAD_LIMIT) then spill(h) end
+  if h.in_head > (spec.head or HEAD_LIMIT) then spill(h) end
   h.changed = true
 end
 
@@ -246,10 +251,10 @@ local function remove(h, k)
   add_header(h) -- It remembers the newest time, by which the history was trimmed.
   if h.size > 0 and h.spec.kind == DIGESTS then index_event(h, event, false) else forget_long(h, event, 1) end
   if k > h.size then
-    h.run = splice(h.run, k - h.size - 1, k - h.size, '')
+    set_head(h, spliced(h.run, k - h.size - 1, k - h.size, ''))
   else
     edit_leaf(h, k, function(_, id, within)
-      return store(h, id, events_of(splice(fetch(h, id), within - 1, within, '')), 0)
+      return store(h, id, spliced(fetch(h, id), within - 1, within, ''), 0)
     end)
     tree_changed(h)
     if k <= LEAF_LIMIT then note_first_leaf(h) end
@@ -295,7 +300,7 @@ local function close_history(h, now_ms)
       end
     end
   end
-  if not (h.root and h.dirty) then return h.head.header, h.run, h.run == h.with_row and h.row end
+  if not (h.root and h.dirty) then return h.header, h.run, h.row end
   local header = pack(
     HEADER_FORMAT, h.newest, h.height, h.last_node, h.version, h.trim_at, h.has_long, h.joined, h.expires, h.follows
   )
@@ -303,6 +308,7 @@ local function close_history(h, now_ms)
 end
 
 return {
+  HEAD_LIMIT = HEAD_LIMIT,
   add_header = add_header,
   clear = clear,
   open_history = open_history,

@@ -1,18 +1,11 @@
 -- The record of an id starts with a header: state, time of arrival (microseconds) and version. A final record has the
--- state FINAL, and Python reads the rest (decisions/records.py). A pending one is MessagePack of the other 12 bytes,
--- the claim and the readings, so its state is MessagePack's mark of a 12-byte string.
--- Packing all three in one call makes the large string only once.
-local FINAL = require('constants').FINAL
-local pack, sub = struct.pack, string.sub
+-- state FINAL. A pending one is MessagePack of the other 12 bytes, the claim and the readings, so its state is
+-- MessagePack's mark of a 12-byte string. Python reads both (decisions/records.py).
+local pack = struct.pack
 
+-- Packing all three in one call makes the large string only once.
 local function pending_record(now, claim, readings)
   return cmsgpack.pack(pack('<i8I4', now, 0), claim, readings)
-end
-
--- Takes a record as stored. Gives a final one as it is, and a pending one as {arrival and version, claim, readings}.
-local function open_record(record)
-  if not record or sub(record, 1, 1) == FINAL then return record end
-  return {cmsgpack.unpack(record)}
 end
 
 -- Replaces a value that starts with its version, unless somebody else has done so first. Takes its key, how it should
@@ -23,4 +16,4 @@ local function replace(key, expected, value, ttl)
   return 1
 end
 
-return {pending_record = pending_record, open_record = open_record, replace = replace}
+return {pending_record = pending_record, replace = replace}

@@ -1,18 +1,20 @@
 -- A run is up to 64 events in order, as they are stored. These functions take runs, and give counts, fields or runs.
--- A packed run starts with a time, a code for its layout, and an order. A row follows for each event:
---   its time, less the run's      its order, less the run's      its id, without a first half of zeros      its value
--- Each column is as narrow as the run allows. Live events arrive soon after their time, so a layout with a `slope`
--- takes that time out of the order too. One with a `scale` holds amounts in hundredths. Packing loses nothing.
+-- A packed run starts with its first time, a code for its layout, and its first order. A row follows for each event:
+--   its time, less the first      its order, less the first      its id, less a first half of zeros      a sum
+-- The sum is of the values so far, so any range's total takes two rows. If that would be too large, each row has its
+-- own value instead, and the layout is `wide`. Each column is as narrow as the run allows, and packing loses nothing.
+-- Live events arrive soon after their time, so a layout with a `slope` takes that time out of the order too. One with a
+-- `scale` holds amounts in hundredths.
 -- A string of whole events (events.lua) is a run as well, and the only kind in format 1. Its eighth byte is the top of
 -- a time, 0 or 255, where a packed run has the start of its code.
 local EVENT = require('constants').EVENT
 local pack, unpack_at, sub, rep, format = struct.pack, struct.unpack, string.sub, string.rep, string.format
-local floor, abs = math.floor, math.abs
+local floor, abs, min = math.floor, math.abs, math.min
 
 local START, START_FORMAT = 17, '<i7I3i7'
 local PACKED, SLOPED, SCALED, WHOLE_IDS = 16, 1, 2, 4
 local SLOPE, SCALE, WORD = 1000, 100, 2 ^ 32
--- The sum of a run's narrow values stays exact in a Lua number. Any other value is kept whole, as two words.
+-- A sum of this many bytes is still exact in a Lua number when it is scaled.
 local NARROW, WIDE = 5, 8
 
 -- Gives a table of formats for so many rows, each made when it is first used.
@@ -27,17 +29,18 @@ end
 local function new_layout(start, time, time_width, order_width, id_width, value_width, slope, scale)
   local order = order_width == 0 and 'I0' or 'i' .. order_width
   local value = value_width == WIDE and 'I4i4' or value_width == 0 and 'I0I0' or format('i%dI0', value_width)
+  local row = time .. order .. (id_width == 8 and 'I4I4' or 'I0I4') .. value
+  local numbers = repeated(format('%sI%d%s', time, order_width + id_width, value))
   return {
     start = start, width = time_width + order_width + id_width + value_width, slope = slope, scale = scale,
     is_wide = value_width == WIDE, whole_ids = id_width == 8, place = '<' .. time .. order,
     time_limit = 256 ^ time_width, order_limit = 256 ^ order_width / 2, value_limit = 256 ^ value_width / 2,
-    rows = repeated(time .. order .. (id_width == 8 and 'I4I4' or 'I0I4') .. value),
-    numbers = repeated(format('%sI%d%s', time, order_width + id_width, value)),
+    rows = repeated(row), first_row = START_FORMAT .. row, numbers = numbers, time_and_sum = numbers[1],
   }
 end
 
 local WHOLE = new_layout(0, 'i8', 8, 8, 8, WIDE, 0, 1)
-local WHOLE_NARROW, NARROW_VALUES, WIDE_VALUES = repeated('i8i8I4I4i8I0'), repeated('i8I0'), repeated('I4i4')
+local WHOLE_NARROW, NARROW_VALUES, WIDE_VALUES = repeated('i8i8I4I4i8I0'), repeated('i8'), repeated('I4i4')
 local layouts = {}
 
 -- The code has a byte of flags, then four bits for each of the widths of time, order and value.
@@ -88,13 +91,28 @@ local function upto(run, t, order)
   return low
 end
 
--- Reads the events (i, j], or all, with one call. Gives four numbers for each, how many there are, the time to add to
--- the first of the four, and the scale of the third. The second means nothing. A value is third + fourth * 2^32.
+-- Reads the events (i, j] with one call. Gives four numbers for each, and the time to add to the first of the four.
 local function numbers_of(run, i, j)
-  local layout, size, time = open_run(run)
-  if i then size = j - i end
-  if size == 0 then return {}, 0, 0, 1 end
-  return {unpack_at(layout.numbers[size], run, layout.start + (i or 0) * layout.width + 1)}, size, time, layout.scale
+  local layout, _, time = open_run(run)
+  return {unpack_at(layout.numbers[j - i], run, layout.start + i * layout.width + 1)}, time
+end
+
+-- The sum of a narrow run's first `k` events, before it is scaled.
+local function sum_through(run, layout, k)
+  if k == 0 then return 0 end
+  local _, _, sum = unpack_at(layout.time_and_sum, run, START + (k - 1) * layout.width + 1)
+  return sum
+end
+
+-- The sum of the events (i, j], as `low + high * 2^42`.
+local function sum_of(run, i, j)
+  if i >= j then return 0, 0 end
+  local layout = open_run(run)
+  if not layout.is_wide then return (sum_through(run, layout, j) - sum_through(run, layout, i)) * layout.scale, 0 end
+  local numbers, lows, highs = numbers_of(run, i, j), 0, 0
+  for at = 3, 4 * (j - i), 4 do lows, highs = lows + numbers[at], highs + numbers[at + 1] end
+  local middle = highs % 1024
+  return lows + middle * WORD, (highs - middle) / 1024
 end
 
 -- The 8-byte values of the events (i, j], or of those that there are.
@@ -102,9 +120,14 @@ local function values_of(run, i, j)
   local layout, size = open_run(run)
   if j > size then j = size end
   if i >= j then return '' end
-  local numbers, count, _, scale = numbers_of(run, i, j)
-  for k = 1, count do numbers[2 * k - 1], numbers[2 * k] = numbers[4 * k - 1] * scale, numbers[4 * k] end
-  return pack((layout.is_wide and WIDE_VALUES or NARROW_VALUES)[count], unpack(numbers, 1, 2 * count))
+  local numbers, count = numbers_of(run, i, j), j - i
+  if layout.is_wide then
+    for k = 1, count do numbers[2 * k - 1], numbers[2 * k] = numbers[4 * k - 1], numbers[4 * k] end
+    return pack(WIDE_VALUES[count], unpack(numbers, 1, 2 * count))
+  end
+  local before, scale = sum_through(run, layout, i), layout.scale
+  for k = 1, count do numbers[k], before = (numbers[4 * k - 1] - before) * scale, numbers[4 * k - 1] end
+  return pack(NARROW_VALUES[count], unpack(numbers, 1, count))
 end
 
 -- The whole events (i, j], or those that there are. With no `i`, all of them.
@@ -114,10 +137,11 @@ local function events_of(run, i, j)
   if i >= j then return '' end
   if layout == WHOLE then return sub(run, i * EVENT + 1, j * EVENT) end
   local slope, scale, last = layout.slope, layout.scale, 6 * (j - i)
-  local rows = {unpack_at(layout.rows[j - i], run, START + i * layout.width + 1)}
+  local rows, before = {unpack_at(layout.rows[j - i], run, START + i * layout.width + 1)}, nil
+  if not layout.is_wide then before = sum_through(run, layout, i) end
   for at = 1, last, 6 do
-    local since = rows[at]
-    rows[at], rows[at + 1], rows[at + 4] = time + since, order + slope * since + rows[at + 1], rows[at + 4] * scale
+    rows[at], rows[at + 1] = time + rows[at], order + slope * rows[at] + rows[at + 1]
+    if before then rows[at + 4], before = (rows[at + 4] - before) * scale, rows[at + 4] end
   end
   return pack((layout.is_wide and WHOLE.rows or WHOLE_NARROW)[j - i], unpack(rows, 1, last))
 end
@@ -129,65 +153,129 @@ local function width_for(limit)
   return width
 end
 
--- Packs whole events.
-local function pack_run(events)
+-- Packs whole events. With `growth`, the columns leave room for the run to grow that many times.
+local function pack_run(events, growth)
   if events == '' then return '' end
+  growth = growth or 1
   local size = #events / EVENT
   local rows, last = {unpack_at(WHOLE.rows[size], events)}, 6 * size
   local time, order = rows[1], rows[2]
-  local level, sloped, largest, scale, flags = 0, 0, 0, SCALE, PACKED
+  local level, sloped, sum, largest, scale, flags = 0, 0, 0, 0, SCALE, PACKED
   for at = 1, last, 6 do
     local since, tie, value = rows[at] - time, rows[at + 1] - order, rows[at + 4] + rows[at + 5] * WORD
     local lag = tie - SLOPE * since
-    rows[at], rows[at + 1] = since, tie
+    rows[at], rows[at + 1], sum = since, tie, sum + value
     if tie > level or -tie > level then level = abs(tie) end
     if lag > sloped or -lag > sloped then sloped = abs(lag) end
-    if value > largest or -value > largest then largest = abs(value) end
+    if sum > largest or -sum > largest then largest = abs(sum) end
     if value % SCALE ~= 0 then scale = 1 end
     if rows[at + 2] ~= 0 then flags = PACKED + WHOLE_IDS end
   end
-  local slope, value_width = 0, width_for(2 * largest / scale)
+  local slope, value_width = 0, width_for(2 * growth * largest / scale)
   if sloped < level then slope, level, flags = SLOPE, sloped, flags + SLOPED end
   if value_width > NARROW then value_width = WIDE elseif scale == SCALE then flags = flags + SCALED end
+  sum = 0
   for at = 1, last, 6 do
-    rows[at + 1] = rows[at + 1] - slope * rows[at]
-    if value_width ~= WIDE then rows[at + 4] = (rows[at + 4] + rows[at + 5] * WORD) / scale end
+    rows[at + 1], sum = rows[at + 1] - slope * rows[at], sum + rows[at + 4] + rows[at + 5] * WORD
+    if value_width ~= WIDE then rows[at + 4] = sum / scale end
   end
-  local code = flags + 256 * (width_for(rows[last - 5]) + 16 * width_for(2 * level) + 256 * value_width)
+  local time_width, order_width = width_for(growth * rows[last - 5]), min(width_for(2 * growth * level), 7)
+  local code = flags + 256 * (time_width + 16 * order_width + 256 * value_width)
   local layout = layouts[code] or layout_for(code)
   return pack(START_FORMAT, time, code, order) .. pack(layout.rows[size], unpack(rows, 1, last))
 end
 
--- A whole event as a row of a packed run, or nothing if the run's columns are too narrow for it.
-local function row_for(run, event)
-  local layout, _, first_time, first_order = open_run(run)
-  if layout == WHOLE then return nil end
-  local time, order, id_low, id_high, low, high = unpack_at('<i8i8I4I4I4i4', event)
-  time = time - first_time
-  order = order - first_order - layout.slope * time
-  if not layout.is_wide then
-    low = (low + high * WORD) / layout.scale
-    if low % 1 ~= 0 or abs(low) >= layout.value_limit then return nil end
-  end
-  if time < 0 or time >= layout.time_limit or abs(order) >= layout.order_limit then return nil end
-  return (id_low == 0 or layout.whole_ids) and pack(layout.rows[1], time, order, id_low, id_high, low, high) or nil
+-- The rest of these functions spare the busiest run of all, a history's head, from being opened again and again.
+-- `set_run` gives a table `h` a run, with its layout, its size, its first time and order, and its last time and sum.
+local function set_run(h, run)
+  local layout, size, time, order = open_run(run)
+  h.run, h.layout, h.in_head, h.first, h.first_order, h.row = run, layout, size, time, order, nil
+  if size == 0 then return end
+  local since, _, sum = unpack_at(layout.time_and_sum, run, #run - layout.width + 1)
+  h.last, h.sum = time + since, sum
+  if layout == WHOLE then h.first = time_at(run, 1) end
 end
 
--- The run with the events (i, j] replaced by `row`, which is one from `row_for` or ''.
-local function splice(run, i, j, row)
-  local layout, size = open_run(run)
-  if j - i == size and row == '' then return '' end
-  return sub(run, 1, layout.start + i * layout.width) .. row .. sub(run, layout.start + j * layout.width + 1)
+-- Makes the head a run of this one event, as `pack_run` would with far more work.
+local function start_run(h, t, order, id, value)
+  local id_low, id_high = unpack_at('<I4I4', id)
+  local low, high = unpack_at('<I4i4', value)
+  local sum, flags = low + high * WORD, id_low == 0 and PACKED or PACKED + WHOLE_IDS
+  if sum % SCALE == 0 then sum, flags = sum / SCALE, flags + SCALED end
+  local value_width = (sum >= 2 ^ 39 or sum <= -2 ^ 39) and WIDE or width_for(sum < 0 and -2 * sum or 2 * sum)
+  local code = flags + 65536 * value_width
+  local layout = layouts[code] or layout_for(code)
+  h.run = pack(layout.first_row, t, code, order, 0, 0, id_low, id_high, layout.is_wide and low or sum, high)
+  h.layout, h.in_head, h.first, h.first_order, h.last, h.sum, h.row = layout, 1, t, order, t, sum, nil
+end
+
+-- Sets the count and the sum of the head's events in each window, from the third item of `reading` on. The head must be
+-- narrow, and the `windows`, shortest first, must end at `now`, which no event is after. Each search goes on from the
+-- one before, and most windows need none.
+local function set_head_totals(reading, h, windows, now)
+  local size, layout, total = h.in_head, h.layout, h.sum
+  local outside, their_last, their_sum = size, h.last - h.first, total
+  for i = 1, #windows do
+    local since = now - windows[i].length - h.first
+    if since < 0 then
+      outside, their_sum = 0, 0
+    elseif since < their_last then
+      local high, run, row, width = outside - 1, h.run, layout.time_and_sum, layout.width
+      outside = 0
+      while outside < high do
+        local middle = outside + high
+        middle = (middle - middle % 2) / 2
+        local time, _, sum = unpack_at(row, run, START + 1 + middle * width)
+        if time <= since then outside, their_last, their_sum = middle + 1, time, sum else high = middle end
+      end
+    end
+    reading[3 * i], reading[3 * i + 1], reading[3 * i + 2] = size - outside, (total - their_sum) * layout.scale, 0
+  end
+end
+
+-- Adds an event after the head's first `k`, and gives its row. Gives nothing if the columns are too narrow for it.
+local function add_row(h, k, t, order, id, value)
+  if h.in_head == 0 then return nil end
+  local layout, run, since, later = h.layout, h.run, t - h.first, h.in_head - k
+  if layout == WHOLE or since < 0 or since >= layout.time_limit then return nil end
+  local tie, id_low, id_high = order - h.first_order - layout.slope * since, unpack_at('<I4I4', id)
+  local low, high = unpack_at('<I4i4', value)
+  if tie >= layout.order_limit or -tie >= layout.order_limit then return nil end
+  if id_low ~= 0 and not layout.whole_ids then return nil end
+  local cut = #run - later * layout.width
+  local rest = later > 0 and sub(run, cut + 1) or ''
+  if not layout.is_wide then
+    local added, limit = (low + high * WORD) / layout.scale, layout.value_limit
+    low = added + (later == 0 and h.sum or sum_through(run, layout, k))
+    if added % 1 ~= 0 or low >= limit or -low >= limit then return nil end
+    if later > 0 then
+      local rows = {unpack_at(layout.rows[later], rest)}
+      for at = 5, 6 * later, 6 do
+        rows[at] = rows[at] + added
+        if abs(rows[at]) >= limit then return nil end
+      end
+      rest = pack(layout.rows[later], unpack(rows, 1, 6 * later))
+    end
+    h.sum = h.sum + added
+  end
+  local row = pack(layout.rows[1], since, tie, id_low, id_high, low, high)
+  if later == 0 then h.run, h.last = run .. row, t else h.run = sub(run, 1, cut) .. row .. rest end
+  h.in_head = h.in_head + 1
+  return row
 end
 
 return {
+  repeated = repeated,
   size_of = size_of,
   time_at = time_at,
   upto = upto,
   numbers_of = numbers_of,
+  sum_of = sum_of,
   values_of = values_of,
   events_of = events_of,
   pack_run = pack_run,
-  row_for = row_for,
-  splice = splice,
+  set_run = set_run,
+  start_run = start_run,
+  set_head_totals = set_head_totals,
+  add_row = add_row,
 }

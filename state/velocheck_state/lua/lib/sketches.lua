@@ -14,11 +14,11 @@ local max, concat, INF = math.max, table.concat, math.huge
 local SKETCH_FORMAT, CANDIDATES = '<dddddd', 100
 local COUNTER, BLOCK, WORDS = 10, 38, '<i4i4i4i4i4i4i4i4'
 
-local function open_sketch(entity, spec, head)
-  local key = entity .. ':' .. spec.id
-  local s = {spec = spec, head = head, key = key, newest = -INF, oldest = -INF, latest = -INF, from = 0, to = -1}
-  if head.header == '' then return s end
-  s.oldest, s.latest, s.newest, s.written, s.from, s.to = unpack_at(SKETCH_FORMAT, head.header)
+local function open_sketch(entity, spec, slot, header)
+  local key = entity.key .. ':' .. spec.id
+  local s = {spec = spec, slot = slot, key = key, newest = -INF, oldest = -INF, latest = -INF, from = 0, to = -1}
+  if header == '' then return s end
+  s.oldest, s.latest, s.newest, s.written, s.from, s.to = unpack_at(SKETCH_FORMAT, header)
   return s
 end
 

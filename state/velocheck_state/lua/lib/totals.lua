@@ -5,7 +5,8 @@
 -- version, it holds the totals of the tree's events after any time from `from` up to `to`, the next event's.
 local SUMMARY = require('constants').SUMMARY
 local runs = require('runs')
-local size_of, time_at, upto, numbers_of = runs.size_of, runs.time_at, runs.upto, runs.numbers_of
+local size_of, time_at, upto, sum_of = runs.size_of, runs.time_at, runs.upto, runs.sum_of
+local set_head_totals = runs.set_head_totals
 local summaries = require('summary')
 local SUMMARY_FORMAT, COUNT, FIRST, LAST = summaries.SUMMARY_FORMAT, summaries.COUNT, summaries.FIRST, summaries.LAST
 local NODE, carry = summaries.NODE, summaries.carry
@@ -14,20 +15,6 @@ local call, pack, unpack_at, sub, concat = redis.call, struct.pack, struct.unpac
 local INF = math.huge
 
 local CURSOR, CURSOR_FORMAT = 56, '<ddddddd'
-
--- Takes the sums of some values' two words.
-local function as_limbs(lows, highs)
-  local middle = highs % 1024
-  return lows + middle * 2 ^ 32, (highs - middle) / 1024
-end
-
--- The sum of the events (i, j] of a run.
-local function sum_of(run, i, j)
-  local numbers, count, _, scale = numbers_of(run, i, j)
-  local lows, highs = 0, 0
-  for at = 3, 4 * count, 4 do lows, highs = lows + numbers[at], highs + numbers[at + 1] end
-  return as_limbs(lows * scale, highs)
-end
 
 -- Makes a cursor, less its version, for a time from the tree's first event up to its last.
 local function seek(h, t)
@@ -79,44 +66,48 @@ local function tree_after(h, t, at)
   return count, low, high
 end
 
--- The totals of all the events after time `t`. The head's `numbers` hold the sums of each event and those after it.
-local function after(h, t, at, numbers, size, first, scale)
-  local low, high, since = 0, size, t - first
-  if size > 0 and numbers[1] > since then high = 0 end
-  while low < high do
-    local middle = low + high
-    middle = (middle - middle % 2) / 2
-    if numbers[4 * middle + 1] <= since then low = middle + 1 else high = middle end
-  end
-  local s0, s1 = 0, 0
-  if low < size then s0, s1 = numbers[4 * low + 3] * scale, numbers[4 * low + 4] end
-  if s1 ~= 0 then s0, s1 = as_limbs(s0, s1) end
-  if h.size == 0 then return size - low, s0, s1 end
-  local count, t0, t1 = tree_after(h, t, at)
-  return count + size - low, s0 + t0, s1 + t1
+-- The totals of all the events after time `t`.
+local function after(h, t, at)
+  if t >= h.newest then return 0, 0, 0 end
+  local k = (h.in_head == 0 or t < h.first) and 0 or upto(h.run, t, INF)
+  local low, high = sum_of(h.run, k, h.in_head)
+  if h.size == 0 then return h.in_head - k, low, high end
+  local more, more_low, more_high = tree_after(h, t, at)
+  return h.in_head - k + more, low + more_low, high + more_high
 end
 
--- Appends count, low and high to `reading` for each window of `spec.totals`. Late events leave the cursors be.
-local function read_totals(reading, h, t, now)
-  local in_order, totals, n = h.size > 0 and now >= h.root[LAST], h.spec.totals, #reading
-  local numbers, size, first, scale = numbers_of(h.run)
-  local lows, highs = 0, 0
-  for at = 4 * size - 1, 3, -4 do
-    lows, highs = lows + numbers[at], highs + numbers[at + 1]
-    numbers[at], numbers[at + 1] = lows, highs
+-- For an event that is the newest, on a narrow head, when no window has a delay.
+local function set_usual_totals(reading, h, totals, now)
+  set_head_totals(reading, h, totals, now)
+  for i = 1, h.size > 0 and #totals or 0 do
+    local count, low, high = tree_after(h, now - totals[i].length, i * CURSOR - CURSOR + 1)
+    reading[3 * i], reading[3 * i + 1], reading[3 * i + 2] = reading[3 * i] + count, reading[3 * i + 1] + low, high
   end
-  local later, later_low, later_high = 0, 0, 0
-  if now < h.newest then later, later_low, later_high = after(h, now, nil, numbers, size, first, scale) end
-  for i = 1, #totals do
-    local w = totals[i]
+end
+
+-- Late events leave the cursors be.
+local function set_any_totals(reading, h, totals, t, now)
+  local in_order = h.size > 0 and now >= h.root[LAST]
+  local later, later_low, later_high = after(h, now)
+  for i, w in ipairs(totals) do
     local at = in_order and w.edge * CURSOR - CURSOR + 1
     local to, less, less_low, less_high = now, later, later_low, later_high
     if w.delay then
       to = t - w.delay
-      less, less_low, less_high = after(h, to, at and at + CURSOR, numbers, size, first, scale)
+      less, less_low, less_high = after(h, to, at and at + CURSOR)
     end
-    local count, low, high = after(h, to - w.length, at, numbers, size, first, scale)
-    reading[n + 1], reading[n + 2], reading[n + 3], n = count - less, low - less_low, high - less_high, n + 3
+    local count, low, high = after(h, to - w.length, at)
+    reading[3 * i], reading[3 * i + 1], reading[3 * i + 2] = count - less, low - less_low, high - less_high
+  end
+end
+
+-- Sets count, low and high in `reading`, from its third item on, for each window of `spec.totals`.
+local function read_totals(reading, h, t, now)
+  local totals = h.spec.totals
+  if h.spec.edge_count == #totals and now >= h.newest and h.in_head > 0 and not h.layout.is_wide then
+    set_usual_totals(reading, h, totals, now)
+  else
+    set_any_totals(reading, h, totals, t, now)
   end
   if h.moved then call('HSET', h.key, h.spec.cursors, h.cursors) end
 end

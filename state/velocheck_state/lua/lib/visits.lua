@@ -13,8 +13,9 @@ local sketches = require('sketches')
 local present, add_to_sketch, read_sketch = sketches.present, sketches.add_to_sketch, sketches.read_sketch
 local read_stamp = require('request').read_stamp
 local entities = require('entity')
-local open_entity, close_entity, erased_at = entities.open_entity, entities.close_entity, entities.erased_at
-local order_from_id = entities.order_from_id
+local read_entity, open_one, close_entity = entities.read_entity, entities.open_one, entities.close_entity
+local erased_at, order_from_id = entities.erased_at, entities.order_from_id
+local count_plain = require('plain').count_plain
 local index_decision = require('decisions').index_decision
 local call, floor, INF = redis.call, math.floor, math.huge
 
@@ -43,10 +44,10 @@ local function read_all(reading, histories, queries, base, t, reorder)
   end
 end
 
-local function write(h, histories, t, now, id, value)
+local function write(h, histories, t, now, id, short, value)
   local spec = h.spec
   if spec.slice then return add_to_sketch(h, t, now, value) end
-  local kept_id = h.compact and not spec.whole_ids and short_id(id) or id
+  local kept_id = h.compact and not spec.whole_ids and short or id
   if spec.parent then
     join_block(h, histories[spec.parent], t, now, kept_id, value)
   else
@@ -55,26 +56,31 @@ local function write(h, histories, t, now, id, value)
 end
 
 -- Gives {1 if the event is late else 0, the sliding readings, the queries before the write, those after it}.
-local function visit_entity(plan, key, visit, base, t, now, id, writes, tried)
-  local histories, heads = open_entity(plan, key, visit)
-  local reading, reorder = {0}, plan.reorder
-  for i = 1, #histories do
-    local h = histories[i]
-    local spec = h.spec
-    if t <= h.newest then
+local function visit_entity(plan, key, visit, base, t, now, id, short, writes, tried)
+  local histories, specs, reading, reorder = read_entity(plan, key, visit), visit.histories, {0, nil}, plan.reorder
+  local opened = 0
+  for i = 1, #specs do
+    local spec = specs[i]
+    local value = writes and spec.at and ARGV[base + spec.at] or ''
+    local sliding = spec.plain and histories.compact and count_plain(histories, spec, t, now, short, value)
+    local h = not sliding and open_one(histories, spec)
+    if h and t <= h.newest then
       if t < (spec.slice and present(h.newest, now) or h.newest) - (spec.late or INF) then reading[1] = 1 end
       if spec.at and ARGV[base + spec.at] ~= '' then remove_copy(h, t, id, tried) end
     end
-    if spec.totals or spec.pieces then reading[#reading + 1] = read_sliding(h, t, reorder) end
-    if spec.parent then prepare_block(h, histories[spec.parent], t, now, id) end
+    if spec.totals or spec.pieces then reading[#reading + 1] = sliding or read_sliding(h, t, reorder) end
+    histories[i], opened = h, h and i or opened
+  end
+  for i = 1, opened do
+    if specs[i].parent then prepare_block(histories[i], histories[specs[i].parent], t, now, id) end
   end
   if visit.before then read_all(reading, histories, visit.before, base, t, reorder) end
-  for i = 1, writes and #histories or 0 do
-    local at = histories[i].spec.at
-    if at and ARGV[base + at] ~= '' then write(histories[i], histories, t, now, id, ARGV[base + at]) end
+  for i = 1, writes and opened or 0 do
+    local at = histories[i] and specs[i].at
+    if at and ARGV[base + at] ~= '' then write(histories[i], histories, t, now, id, short, ARGV[base + at]) end
   end
   if visit.after then read_all(reading, histories, visit.after, base, t, reorder) end
-  close_entity(plan, key, visit, histories, heads, now)
+  close_entity(plan, key, visit, histories, now)
   return reading
 end
 
@@ -85,7 +91,7 @@ local function visit_all(plan, base, now, indexes)
   local t, id, received, tried = read_stamp(base)
   tried = tried == 1
   local is_answered = tried or now - received >= (plan.deadline or INF) * 1000
-  local readings, visits = {now}, plan.visits
+  local readings, visits, short = {now, nil, nil}, plan.visits, short_id(id)
   for i = 1, #visits do
     local visit = visits[i]
     local key = ARGV[base + visit.at]
@@ -95,7 +101,8 @@ local function visit_all(plan, base, now, indexes)
       readings[i + 1] = {call('HGET', key, ARGV[base + visit.at + 1]) or ''}
     else
       local writes = not (is_answered and received <= erased_at(key))
-      readings[i + 1] = visit.histories and visit_entity(plan, key, visit, base, t, now, id, writes, tried) or {0}
+      local reading = visit.histories and visit_entity(plan, key, visit, base, t, now, id, short, writes, tried)
+      readings[i + 1] = reading or {0}
       if indexes and writes and visit.index_ttl then
         index_decision(key, string.sub(ARGV[base + RECORD_AT], -ID_CHARS), now, visit.index_ttl)
       end

@@ -17,7 +17,7 @@ local add_header, clear, count_all, rank = history.add_header, history.clear, hi
 local event_at, value_of, insert, find = history.event_at, history.value_of, history.insert, history.find
 local unpack_at, min, max, INF = struct.unpack, math.min, math.max, math.huge
 
-local SEED_LIMIT = 1000
+local SEED_LIMIT, NOTHING = 1000, {}
 local NO_SUMMARY = summaries.pack_summary(summaries.empty_summary())
 
 -- Where a window ends: at the newest event from `t` to `t + reorder`, or else at `t`.
@@ -29,7 +29,8 @@ end
 
 -- Walks back from the `count`-th event of a run. `walk.time` is the time of the event after the one looked at.
 local function gap_in_events(run, count, walk)
-  local numbers, _, first = numbers_of(run, 0, max(count, 0))
+  if count <= 0 then return nil end
+  local numbers, first = numbers_of(run, 0, count)
   for k = count, 1, -1 do
     local time = first + numbers[4 * k - 3]
     if walk.time - time >= walk.gap then return k end
@@ -136,6 +137,7 @@ local function with_head(piece, h, i, j)
 end
 
 local function read_window(histories, q, t, reorder, bounds)
+  if not q.block and count_all(histories[q.history]) == 0 then return 0 end
   local h, i, j, to, from = select_events(histories, q, t, reorder, bounds)
   local need = q.need
   if need == 'count' then return j - i end
@@ -161,9 +163,9 @@ end
 -- `spec.totals`, a piece to add and one to subtract for each of `spec.pieces`}.
 local function read_sliding(h, t, reorder)
   if h.size == 0 and h.run == '' then return '' end
-  local now, pieces = window_end(h, t, reorder), h.spec.pieces
-  local reading = {now, ''}
-  if h.spec.totals then read_totals(reading, h, t, now) end
+  local now, totals, pieces = window_end(h, t, reorder), h.spec.totals, h.spec.pieces
+  local reading = {now, '', unpack(NOTHING, 1, totals and 3 * #totals or 0)} -- One allocation has room for them all.
+  if totals then read_totals(reading, h, t, now) end
   if not pieces then return reading end
   for _, w in ipairs(pieces) do
     local to = w.delay and t - w.delay or now
