@@ -43,9 +43,9 @@ async def test_what_no_rule_set_has_used_for_long_is_swept_from_busy_keys(redis_
         await old.score(payment())
         (entity,) = [key for key in await keys_of(old) if key.endswith(b"}")]
     async with running(rules(features + "}"), redis_url, name, clock=lambda: now_ms() + GRACE_MS + 2 * HOUR) as new:
-        assert await new.link.call("HLEN", entity) == 3
+        assert await new.link.call("GETRANGE", entity, 6, 6) == b"\x02"  # This is how many heads it has.
         await new.score_many([payment() for _ in range(1500)])
-        assert await new.link.call("HLEN", entity) == 2
+        assert await new.link.call("GETRANGE", entity, 6, 6) == b"\x01"
 
 
 async def test_a_history_whose_tree_has_expired_starts_empty(redis_url):

@@ -4,7 +4,8 @@ import pytest
 
 from support.links import increment, increment_once_back, linked
 from support.redis_servers import FLAVOURS, RedisCluster, free_port, wait_until
-from velocheck_state.link import Script, Unavailable, cluster, slot_of
+from velocheck_state import scripts
+from velocheck_state.link import Item, Script, Unavailable, cluster, slot_of
 
 # Shaped like the window scripts: it declares a key that never exists, and touches keys that it does not declare.
 ENTITY = Script("""#!lua
@@ -110,3 +111,17 @@ async def test_a_dead_primary_fails_only_its_own_calls_until_its_replica_takes_o
         assert await asyncio.gather(increment(link, ON_SECOND), increment(link, ON_THIRD)) == [1, 1]
         replica.admin("CLUSTER", "FAILOVER", "TAKEOVER")
         assert await increment_once_back(link, ON_FIRST) == 2
+
+
+async def test_items_for_many_slots_each_run_once_while_one_of_them_migrates(servers):
+    body = "return require('each').each(0, 2, function(_, key) return redis.call('INCR', key) end)"
+    script = Script("\n".join(["#!lua flags=allow-cross-slot-keys", scripts._library(body, kvrocks=False), body]))
+    items = [Item(b"{each%d}" % n, b"{each%d}:never" % n, ()) for n in range(12)]
+    async with linked(servers.url) as link:
+        calls = [link.run_each(script, (), items)]
+        await calls[0]
+        for _ in servers.migration(slot_of(items[0].key)):
+            calls.append(link.run_each(script, (), items))
+            await asyncio.sleep(0.05)
+        counts = await asyncio.gather(*calls)
+    assert [sorted(column) for column in zip(*counts, strict=True)] == [list(range(1, len(calls) + 1))] * 12

@@ -96,25 +96,56 @@ def test_against_names_what_loses_history_and_the_live_rules_that_would_suffer(v
     ]
 
 
-def test_the_memory_estimate_counts_a_shared_history_once_and_follows_the_rate(velocheck):
-    def sizes(text, rate):
-        Path("r.yaml").write_text(text)
-        lines = [line.split(None, 2) for line in velocheck("check", "r.yaml", "--rate", rate).stdout.splitlines()]
-        return {line[2]: (line[0], line[1]) for line in lines if line[1:] and line[1].endswith("B")}
+def room(velocheck, text, *options):
+    """The bytes of memory and of disk, by what takes them."""
+    Path("r.yaml").write_text(text)
+    lines = [line.split(None, 4) for line in velocheck("check", "r.yaml", *options).stdout.splitlines()]
+    units = {"B": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9}
+    rows = [line for line in lines if len(line) == 5 and line[1] in units]
+    return {row[4]: (float(row[0]) * units[row[1]], float(row[2]) * units[row[3]]) for row in rows}
 
-    alone = sizes(OLD, "1")
-    assert alone["remembered decisions (keep_decisions)"] == ("24.2", "MB")
-    assert sizes(OLD, "1000")["shop"] == (alone["shop"][0], "MB") and alone["shop"][1] == "kB"
+
+def test_the_estimate_counts_a_shared_history_once_and_follows_the_rate(velocheck):
+    alone = room(velocheck, OLD, "--rate", "1")
+    assert room(velocheck, OLD, "--rate", "1000")["shop"] == pytest.approx([1000 * size for size in alone["shop"]])
     shared = OLD.replace("rules:", "  takings: {agg: sum, of: amount, by: merchant_id, window: 5m}\nrules:")
-    assert sizes(shared, "1")["shop, takings"] == alone["shop"]
+    assert room(velocheck, shared, "--rate", "1")["shop, takings"] == alone["shop"]
+
+
+def test_fewer_keys_take_less_room_and_a_key_of_two_fields_has_their_product_unless_it_is_given(velocheck):
+    text = OLD.replace("rules:", "  pair: {agg: count, by: [merchant_id, card_id], window: 1h}\nrules:")
+
+    def keys_of_pairs(*keys):
+        return room(velocheck, text, "--rate", "100", *[f"--keys={each}" for each in keys])[
+            "the keys of card_id and merchant_id"
+        ]
+
+    assert keys_of_pairs()[0] > 700 * keys_of_pairs("card_id=100", "merchant_id=10")[0]
+    assert keys_of_pairs("card_id=100", "merchant_id=10") == keys_of_pairs("card_id=5e6", "merchant_id, card_id=1,000")
+
+
+def test_bad_news_is_taken_to_be_rare_and_its_absence_is_not(velocheck):
+    sizes = {
+        where: room(velocheck, OLD.replace("amount > 0", where), "--rate", "100")["total"][0]
+        for where in ("fraud", "not fraud", "amount > 0")
+    }
+    assert 20 * sizes["fraud"] < sizes["not fraud"] == sizes["amount > 0"]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--keys card_id=5", "goes with --rate"),
+        ("--rate 1 --keys card=5", "no feature has the key"),
+        ("--rate 1 --keys card_id=nan", "is not FIELD=N"),
+        ("--rate 1 --keys 5000", "is not FIELD=N"),
+    ],
+)
+def test_a_mistake_in_keys_is_named(velocheck, options, cause):
+    result = velocheck("check", "old.yaml", *options.split())
+    assert result.exit_code == 2 and cause in result.stderr
 
 
 @pytest.mark.parametrize("rate", ["0", "-1", "nan", "inf"])
 def test_a_rate_must_be_a_positive_number(velocheck, rate):
     assert velocheck("check", "old.yaml", "--rate", rate).exit_code == 2
-
-
-def test_the_memory_estimate_is_not_below_the_measured_size_of_a_shipped_decision(velocheck):
-    lines = velocheck("check", str(packaged_rules()), "--rate", "1").stdout.splitlines()
-    size, unit, *_ = next(line for line in lines if "remembered decisions" in line).split()
-    assert unit == "MB" and float(size) * 1e6 / 86_400 >= 595

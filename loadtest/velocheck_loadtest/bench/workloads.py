@@ -2,6 +2,7 @@
 
 import itertools
 import secrets
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from velocheck.simulator import Simulator
 from velocheck_loadtest.traffic import untimed
 
 REFERENCE = Path(__file__).with_name("reference.yaml")
+PROCESSOR = Path(__file__).with_name("processor.yaml")
 WINDOWS = ("5m", "1h", "1d", "7d", "30d")
 CARDS = 20_000
 MERCHANTS = 2_000
@@ -53,16 +55,31 @@ def shoppers(cards: int, rate: float) -> Simulator:
     return Simulator(seed=1, cards=cards, merchants=MERCHANTS, rate=rate, optional_fields=False)
 
 
+def enriched(body: dict[str, Any]) -> dict[str, Any]:
+    """A simulated payment with the fields that the processor's rules declare. A card has one owner."""
+    owner = zlib.crc32(body["card_id"].encode())
+    return body | {
+        "email": f"user{owner}@example.com",
+        "email_domain": "example.com",
+        "name": f"Holder {owner}",
+        "ship_addr": f"{owner} High Street",
+        "ip_country": body["country"],
+        "funding": "credit",
+        "cvc_check": "pass",
+        "three_ds": zlib.crc32(body["id"].encode()) % 4 == 0,
+    }
+
+
 class Bodies:
     """A pool of bodies made ahead of time and sent in a cycle, each time under a new id.
 
     Each line of `file` is a JSON object without its opening brace and its id.
     """
 
-    def __init__(self, simulator: Simulator, count: int, file: Path) -> None:
+    def __init__(self, simulator: Simulator, count: int, file: Path, enrich: bool = False) -> None:
         self.file = file
         self.transactions = [
-            {name: value for name, value in body.items() if name != "id"}
+            {name: value for name, value in (enriched(body) if enrich else body).items() if name != "id"}
             for body in itertools.islice(untimed(simulator), count)
         ]
         self._lines = [msgspec.json.encode(body)[1:] for body in self.transactions]

@@ -1,7 +1,6 @@
 """`velocheck check`"""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,10 +11,6 @@ from velocheck.cli.options import find_rules, load_rules, say
 
 if TYPE_CHECKING:
     from velocheck_rules import Aggregate, RuleSet
-
-_DECISION_BYTES = 250
-_FEATURE_BYTES = 10
-_DECLARED_FIELD_BYTES = 30
 
 
 def _check_rate(rate: float | None) -> float | None:
@@ -39,17 +34,25 @@ def command(
     ] = None,
     rate: Annotated[
         float | None,
-        typer.Option(metavar="N", callback=_check_rate, help="Estimate Redis memory at N transactions a second."),
+        typer.Option(metavar="N", callback=_check_rate, help="Estimate the room needed at N transactions a second."),
+    ] = None,
+    keys: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FIELD=N", help="For --rate: FIELD, or the key FIELD,FIELD, has N values in use. Repeat it."
+        ),
     ] = None,
 ) -> None:
     """Find every mistake in a rule set. Exits 1 on an error; warnings do not fail it.
 
     \b
     Example:
-      velocheck check rules --against deployed/rules --rate 200
+      velocheck check rules --against deployed/rules
+      velocheck check rules --rate 200 --keys card_id=5e6 --keys merchant_id=20000
     """
     ruleset = load_rules(find_rules(path))
     old = load_rules(against) if against else None
+    values = _read_keys(ruleset, keys or [], rate)
     for warning in ruleset.warnings:
         say(str(warning))
     counts = {"rule": ruleset.rules, "feature": ruleset.features.names, "warning": ruleset.warnings}
@@ -58,7 +61,7 @@ def command(
     if old:
         typer.echo("\n".join(["", f"History, coming from rule set {old.id}:", *_history_changes(old, ruleset)]))
     if rate:
-        typer.echo("\n".join(["", f"Redis memory at {rate:,.10g} transactions a second:", *_memory(ruleset, rate)]))
+        typer.echo("\n".join(["", f"Room at {rate:,.10g} transactions a second:", *_room(ruleset, rate, values)]))
 
 
 def _history_changes(old: "RuleSet", new: "RuleSet") -> Iterator[str]:
@@ -98,33 +101,51 @@ def _reach_ms(aggregate: "Aggregate") -> int:
     return window.length_ms if isinstance(window, Tumbling) else window.within_ms
 
 
-def _memory(ruleset: "RuleSet", rate: float) -> Iterator[str]:
-    from velocheck.engine import histories
-    from velocheck_rules.checking.declarations import TRANSACTION_FIELDS
+def _read_keys(ruleset: "RuleSet", given: list[str], rate: float | None) -> dict[str, float]:
+    if not given:
+        return {}
+    from velocheck.engine.rulesets.sizing import key_names
 
-    found = histories(ruleset)
-    sharing: dict[frozenset[str], list[Aggregate]] = {}
-    for aggregate in ruleset.aggregates:
-        sharing.setdefault(found[aggregate.name].ids, []).append(aggregate)
-    declared = sum(name not in TRANSACTION_FIELDS for name in ruleset.transaction.names)
-    decision_bytes = _DECISION_BYTES + _FEATURE_BYTES * len(ruleset.features.names) + _DECLARED_FIELD_BYTES * declared
-    sizes = {"remembered decisions (keep_decisions)": rate * ruleset.settings.keep_decisions_ms / 1000 * decision_bytes}
-    per_key: Counter[str] = Counter()
-    for aggregates in sharing.values():
-        infos = [found[aggregate.name] for aggregate in aggregates]
-        size = max(rate * info.keep_ms / 1000 * info.bytes_per_event for info in infos)
-        key_bytes = max(info.bytes_per_key for info in infos)
-        if key := " and ".join(part.text for part in aggregates[0].by):
-            per_key[key] += key_bytes
-        else:
-            size += key_bytes
-        if size:
-            sizes[", ".join(aggregate.name for aggregate in aggregates)] = size
-    yield from (f"  {_bytes(size):>9}  {name}" for name, size in sorted(sizes.items(), key=lambda item: -item[1]))
-    yield f"  {_bytes(sum(sizes.values())):>9}  in all, once every window is full"
-    yield from (f"+ {_bytes(size):>9}  for each {key} in use" for key, size in per_key.most_common())
-    yield "This is rough. It takes every field to be sent, every event to pass every 'where', and other events to come"
-    yield "at that rate. Long ids and values take more."
+    if not rate:
+        raise typer.BadParameter("it goes with --rate", param_hint="--keys")
+    values, known = {}, {_spelling(name): name for name in key_names(ruleset)}
+    for item in given:
+        name, _, number = item.rpartition("=")
+        try:
+            count = float(number.replace(",", ""))
+        except ValueError:
+            count = 0
+        if not (name and 1 <= count <= 1e15):
+            raise typer.BadParameter(
+                f"{item!r} is not FIELD=N with N at least 1, as in card_id=5e6", param_hint="--keys"
+            )
+        if _spelling(name) not in known:
+            choices = "; ".join(sorted(known.values()))
+            raise typer.BadParameter(
+                f"no feature has the key {name!r}. These rules use: {choices}", param_hint="--keys"
+            )
+        values[known[_spelling(name)]] = count
+    return values
+
+
+def _spelling(key: str) -> tuple[str, ...]:
+    return tuple(sorted(key.replace(" ", "").split(",")))
+
+
+def _room(ruleset: "RuleSet", rate: float, values: dict[str, float]) -> Iterator[str]:
+    from velocheck.engine.rulesets.sizing import RARE, estimate, key_names, total
+
+    rooms = estimate(ruleset, rate, values)
+    rows = sorted(rooms.items(), key=lambda item: -item[1].memory)
+    yield f"  {'Redis':>9}  {'Kvrocks':>9}"
+    yield f"  {'memory':>9}  {'disk':>9}"
+    for name, room in [*rows, ("in all, once every window is full", total(list(rooms.values())))]:
+        yield f"  {_bytes(room.memory):>9}  {_bytes(room.disk):>9}  {name}"
+    if unknown := sorted(key_names(ruleset) - values.keys()):
+        yield f"This is too high if these keys repeat more than it assumes: {'; '.join(unknown)}."
+        yield "Give the number of each that is in use, as in --keys card_id=5e6."
+    yield "It takes every field to be sent and every transaction to pass every 'where'. Other types of event, and bad"
+    yield f"news such as fraud or a decline, are taken to be {RARE:.0%} of transactions. Long ids and values take more."
 
 
 def _bytes(size: float) -> str:

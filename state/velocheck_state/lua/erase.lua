@@ -18,7 +18,7 @@ local forgotten = {}
 local e = {key = entity}
 stored.read_heads(e, entity)
 for n = 1, #e.heads, 3 do
-  local id, header = e.heads[n], e.heads[n + 1]
+  local id, header = stored.id_of(e.heads[n]), e.heads[n + 1]
   if id ~= spared then
     local key, kind = entity .. ':' .. id, sub(id, 1, 1)
     call('UNLINK', key, key .. ':o', key .. ':s', key .. ':e', key .. ':p')

@@ -11,12 +11,14 @@ from velocheck_loadtest.bench.scenarios import (
     direct,
     flink,
     floods,
+    late,
     latency,
     link,
     long_key,
     memory,
     rates,
     release,
+    sizing,
     stores,
     stream,
 )
@@ -33,6 +35,9 @@ SCENARIOS: dict[str, Callable[[Lab], Outcome]] = {
     "link": link.link,
     "cluster": stores.cluster,
     "kvrocks": stores.kvrocks,
+    "disk": stores.disk,
+    "processor": sizing.processor,
+    "sizing": sizing.sizing,
     "backtest": backtest.backtest,
     "tail": latency.tail,
     "pauses": latency.pauses,
@@ -42,10 +47,11 @@ SCENARIOS: dict[str, Callable[[Lab], Outcome]] = {
     "console": console.console,
     "key-size": long_key.key_size,
     "worst-cases": long_key.worst_cases,
+    "late": late.late,
     "memory": memory.memory,
     "flink": flink.flink,
     "beava": beava.beava,
     "soak": rates.soak,
 }
-LONG = ("tail", "soak")
+LONG = ("tail", "soak", "disk")
 """These run only when named."""

@@ -57,11 +57,11 @@ def key_size(lab: Lab) -> Outcome:
     async def measure(size: int, first: int) -> float:
         """Events keep the key's pace, so as many leave the window as enter it."""
         async with open_engine(ruleset(lab), stores[size].url) as engine:
-            before = _script_microseconds(stores[size])
+            before = script_microseconds(stores[size])
             for serial in range(first, first + events):
                 answer = exact(await engine.score(_payment(_START_MS + serial * MONTH_MS // size)))
                 _expect(answer.features["merchant_count_30d"], size)
-            return (_script_microseconds(stores[size]) - before) / events
+            return (script_microseconds(stores[size]) - before) / events
 
     for serial in range(lab.rounds):
         for size in sizes:
@@ -88,9 +88,9 @@ def worst_cases(lab: Lab) -> Outcome:
     async def measure(store: Store) -> None:
         async def timed(call: Awaitable[Any], samples: list[float]) -> Any:
             """`call` must not have started yet."""
-            before = _script_microseconds(store)
+            before = script_microseconds(store)
             result = await call
-            samples.append(_script_microseconds(store) - before)
+            samples.append(script_microseconds(store) - before)
             return result
 
         async with open_engine(ruleset(lab), store.url) as engine:
@@ -154,7 +154,7 @@ def _microseconds(store: Store, commands: tuple[str, ...]) -> float:
     return float(sum(stats.get(f"cmdstat_{command}", {}).get("usec", 0) for command in commands))
 
 
-def _script_microseconds(store: Store) -> float:
+def script_microseconds(store: Store) -> float:
     return _microseconds(store, ("eval", "evalsha", "fcall"))
 
 

@@ -7,7 +7,7 @@ from velocheck_loadtest.bench import workloads
 from velocheck_loadtest.bench.closed_loop import compare_rates, measure_rate
 from velocheck_loadtest.bench.figures import Outcome, Table, Target, ratios
 from velocheck_loadtest.bench.lab import Lab
-from velocheck_loadtest.bench.open_loop import drive, latencies, summarise
+from velocheck_loadtest.bench.open_loop import P999, drive, latencies, summarise
 from velocheck_loadtest.bench.sides import EMPTY, RATE, VELOCHECK, WORKER_MEMORY, await_rewrite, interleave
 from velocheck_loadtest.processes import RunError
 
@@ -103,6 +103,7 @@ def soak(lab: Lab) -> Outcome:
     targets = [
         Target("soak: rate, last third against first", change(_SHARE), "x", 0.8, at_least=True),
         Target("soak: worker memory, last third against first", change(WORKER_MEMORY), "x", 1.05),
+        Target("soak: p99.9, last third against first", change(P999), "x", 2),
     ]
     note = (
         f"{3 * third} stretches of {stretch_s} s on warm state. Each measures the rate for {lab.seconds} s beside the "

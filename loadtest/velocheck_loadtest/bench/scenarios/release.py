@@ -45,7 +45,9 @@ def compare(lab: Lab, checkout: Path) -> Outcome:
     for pair in range(pairs):
         with lab.apart():
             names = list(checkouts)[:: -1 if pair % 2 else 1]
-            sides = {name: partial(_measure, lab.velocheck(state=states[name], checkout=checkouts[name])) for name in names}
+            sides = {
+                name: partial(_measure, lab.velocheck(state=states[name], checkout=checkouts[name])) for name in names
+            }
             interleave(sides, lab.sized(1, 0))  # Caches fill during the first round, so it is not counted.
             for name, row in interleave(sides, rounds).items():
                 for measure, values in row.items():

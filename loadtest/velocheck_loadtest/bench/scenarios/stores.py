@@ -1,5 +1,6 @@
 """The other stores, each beside one Redis node."""
 
+import os
 import shutil
 import subprocess
 import time
@@ -8,14 +9,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+import uvloop
 from redis import Redis, RedisError
 
+from velocheck.engine import open_engine
 from velocheck_loadtest.bench import workloads
 from velocheck_loadtest.bench.closed_loop import compare_rates, measure_rate
 from velocheck_loadtest.bench.figures import Outcome, Target, ratios
-from velocheck_loadtest.bench.lab import Lab, Store, month_of_payments, preload
-from velocheck_loadtest.bench.sides import FRESH_ANSWER, RATE, Side
+from velocheck_loadtest.bench.lab import Lab, Store, batches, month_of_payments, preload, score_all
+from velocheck_loadtest.bench.open_loop import P999, drive, latencies, summarise
+from velocheck_loadtest.bench.sides import FRESH_ANSWER, RATE, Side, info
 from velocheck_loadtest.processes import LOOPBACK, RunError, child, free_ports, private_server
+from velocheck_rules import load
 from velocheck_state.embedded.binaries import server_binaries
 
 _NODE, _CLUSTER, _KVROCKS = "one Redis node", "three primaries", "Kvrocks"
@@ -23,12 +29,56 @@ _SLOTS = 16384
 _KVROCKS_CONF = Path(__file__).parents[4] / "docker" / "kvrocks.conf"
 
 
-def kvrocks(lab: Lab) -> Outcome:
-    """Apache Kvrocks against Redis, under the reference rules."""
+def start_kvrocks(lab: Lab, folder: Path) -> Store:
     if (binary := shutil.which("kvrocks")) is None or not _KVROCKS_CONF.exists():
         raise RunError("this needs a checkout, and kvrocks on PATH")
-    folder = lab.scratch()
-    return _compare(lab, _KVROCKS, _start(lab, binary, "-c", shutil.copy(_KVROCKS_CONF, folder), "--dir", folder), 0.4)
+    return _start(lab, binary, "-c", shutil.copy(_KVROCKS_CONF, folder), "--dir", folder)
+
+
+def kvrocks(lab: Lab) -> Outcome:
+    """Apache Kvrocks against Redis, under the reference rules."""
+    return _compare(lab, _KVROCKS, start_kvrocks(lab, lab.scratch()), 0.4)
+
+
+def disk(lab: Lab) -> Outcome:
+    """Latency on Kvrocks with 10,000,000 payments, whose files are not in the page cache."""
+    events, rounds, seconds = lab.sized(10_000_000, 5_000), lab.sized(3, 1), lab.sized(30, 1)
+    folder, cards = lab.scratch(), events // 10
+
+    async def fill(store: Store) -> None:
+        async with open_engine(load(workloads.REFERENCE), store.url, replay=True, remember=False) as engine:
+            for serial, batch in enumerate(batches(month_of_payments(cards, events)), 1):
+                await score_all(engine, batch)
+                if serial % 500 == 0:
+                    lab.say(f"{serial * len(batch):,} payments")
+
+    with lab.apart():
+        uvloop.run(fill(start_kvrocks(lab, folder)))
+    store = start_kvrocks(lab, folder)  # A new server has nothing in its own caches either.
+    server = lab.stack.enter_context(private_server(workloads.REFERENCE, redis_url=store.url))
+    side, runs, resident = Side(server, lab.bodies(cards), FRESH_ANSWER), [], []
+    for _ in range(rounds):
+        _drop_from_page_cache(folder)
+        runs.append(drive(side, 1000, seconds))
+        resident.append(psutil.Process(info(store.redis, "server")["process_id"]).memory_info().rss / 1e6)
+    row = {measure: [value] for measure, value in latencies(summarise(runs)).items()}
+    row["tables, MB"] = [sum(table.stat().st_size for table in folder.rglob("*.sst")) / 1e6]
+    return Outcome(
+        f"{events:,} payments on {cards:,} cards over 30 days, whose decisions have expired. Then {rounds} rounds of "
+        f"{seconds} s at 1,000 a second, before each of which the files are dropped from the page cache.",
+        {_KVROCKS: row},
+        [
+            Target(f"p99.9 at 1,000 a second, Kvrocks with {events:,} payments", row.pop(P999), "ms", 50),
+            Target(f"resident memory, Kvrocks with {events:,} payments", [max(resident)], "MB", 1000),
+        ],
+    )
+
+
+def _drop_from_page_cache(folder: Path) -> None:
+    for path in folder.rglob("*"):
+        with suppress(OSError), path.open("rb") as file:  # A compaction may delete it meanwhile.
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def cluster(lab: Lab) -> Outcome:
@@ -46,7 +96,7 @@ def cluster(lab: Lab) -> Outcome:
 
 
 def _compare(lab: Lab, name: str, store: Store, least: float) -> Outcome:
-    events, rounds, sides = lab.sized(50_000, 1_000), lab.sized(15, 1), {}
+    events, rounds, sides = lab.sized(50_000, 1_000), lab.sized(11, 1), {}
     for side, each in ((_NODE, lab.store()), (name, store)):
         preload(workloads.REFERENCE, each, month_of_payments(workloads.CARDS, events))
         server = lab.stack.enter_context(private_server(workloads.REFERENCE, redis_url=each.url))

@@ -1,34 +1,49 @@
-"""What a rule set's features need of Redis."""
+"""The histories that a rule set keeps, and an estimate of the room that they take. `bench sizing` checks it."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
 
 import velocheck_state as stored
 from velocheck.engine.rulesets.features import to_feature
-from velocheck_rules import RuleSet
+from velocheck_rules import Aggregate, Facts, RuleSet
+from velocheck_rules.checking.declarations import TRANSACTION_FIELDS
 from velocheck_state import History, retention
+
+RARE = 0.03
+"""The share of transactions taken for other types of event, and for a `where` that only bad news makes true."""
+_HEAD_EVENTS, _LEAF_EVENTS = 63, 47
+_USUAL_FACTS = (Facts(), Facts(status="approved", decision="allow"))
+
+
+class Room(NamedTuple):
+    """Bytes of Redis's memory, and of Kvrocks's disk."""
+
+    memory: float = 0
+    disk: float = 0
+
+    def times(self, count: float) -> "Room":
+        return Room(self.memory * count, self.disk * count)
+
+
+def total(rooms: Sequence[Room]) -> Room:
+    return Room(sum(room.memory for room in rooms), sum(room.disk for room in rooms))
+
+
+_KEY, _HEAD, _HEADER = Room(165, 45), Room(30, 14), Room(400, 110)
+_NUMBER, _OTHER_VALUE, _LONG_TEXT = Room(15.5, 13), Room(21, 16), Room(65, 60)
+_SUMMARY, _OCCURRENCE, _STAY = Room(250, 130), Room(55, 55), Room(125, 45)
+_DECISION, _FEATURE, _FIELD, _CARD_INDEX = Room(280, 150), Room(4, 2), Room(14, 7), Room(190, 60)
 
 
 @dataclass(frozen=True)
 class HistoryInfo:
-    """What one feature needs of Redis. The sizes are estimates for a long key, and a sketch's is its upper bound."""
+    """What one feature keeps: the ids of its histories, and for how long."""
 
     ids: frozenset[str]
     keep_ms: int
-    bytes_per_event: int
-    bytes_per_key: int
-
-
-def _sizes(history: History) -> tuple[int, int]:
-    rows, columns = history.shape
-    cells = rows * columns
-    return {
-        stored.NUMBERS: (37, 120),
-        stored.VALUES: (130 if history.source.of_type == "string" else 37, 120),
-        stored.DIGESTS: (400, 120),
-        stored.HYPERLOGLOG: (0, 18 * 14_400),
-        stored.COUNT_MIN: (0, 250 * cells),
-        stored.BLOOM: (0, 820 * cells),
-    }[history.kind]
 
 
 def histories(ruleset: RuleSet) -> dict[str, HistoryInfo]:
@@ -36,6 +51,81 @@ def histories(ruleset: RuleSet) -> dict[str, HistoryInfo]:
     features = {aggregate.name: to_feature(aggregate) for aggregate in ruleset.aggregates}
     keep = retention(features.values(), ruleset.settings.late_ms)
     return {
-        name: HistoryInfo(frozenset(h.id for h in feature.histories), keep[feature.history], *_sizes(feature.history))
+        name: HistoryInfo(frozenset(h.id for h in feature.histories), keep[feature.history])
         for name, feature in features.items()
     }
+
+
+def key_names(ruleset: RuleSet) -> set[str]:
+    """What `estimate` can use a number of values for: each key, each part of one, and what `distinct` counts."""
+    names = {"card_id"}
+    for history in (to_feature(aggregate).history for aggregate in ruleset.aggregates):
+        names.update(history.source.by, [",".join(history.source.by)])
+        if history.kind == stored.DIGESTS and history.source.of:
+            names.add(history.source.of)
+    return names - {""}
+
+
+def estimate(ruleset: RuleSet, rate: float, values: Mapping[str, float]) -> dict[str, Room]:
+    """Once every window is full, by what takes the room. `values` says how many there are of each of `key_names`.
+
+    A key with no number has the product of its parts', and a part with none is taken never to repeat.
+    """
+    features = [to_feature(aggregate) for aggregate in ruleset.aggregates]
+    keep = retention(features, ruleset.settings.late_ms)
+    readers: dict[History, list[Aggregate]] = defaultdict(list)
+    for aggregate, feature in zip(ruleset.aggregates, features, strict=True):
+        for history in feature.histories:
+            readers[history].append(aggregate)
+    per_ms = {history: rate / 1000 * _share(ruleset, history, readers[history][0]) for history in keep}
+
+    rooms: dict[str, list[Room]] = defaultdict(list)
+    for by in dict.fromkeys(history.source.by for history in keep):
+        own = [history for history in keep if history.source.by == by]
+        possible = values.get(",".join(by), prod(values.get(part, float("inf")) for part in by))
+        # A key lasts as long as its longest history, and until then its other histories keep their last event.
+        lasts_ms = max(keep[history] for history in own if per_ms[history] == max(map(per_ms.__getitem__, own)))
+        heads = {h: min(possible, per_ms[h] * max(lasts_ms, keep[h])) for h in own}
+        rooms[f"the keys of {' and '.join(by) or 'all traffic'}"].append(_KEY.times(max(heads.values())))
+        for history in own:
+            events = max(1, per_ms[history] * keep[history] / heads[history])
+            room = _one_history(history, events, values).times(heads[history])
+            rooms[", ".join(aggregate.name for aggregate in readers[history])].append(room)
+
+    decisions = rate * ruleset.settings.keep_decisions_ms / 1000
+    declared = sum(name not in TRANSACTION_FIELDS for name in ruleset.transaction.names)
+    each = total([_DECISION, _FEATURE.times(len(ruleset.features.names)), _FIELD.times(declared)])
+    index = _CARD_INDEX.times(min(decisions, values.get("card_id", decisions)))
+    rooms["remembered decisions (keep_decisions)"] += [each.times(decisions), index]
+    return {name: total(parts) for name, parts in rooms.items()}
+
+
+def _share(ruleset: RuleSet, history: History, reader: Aggregate) -> float:
+    if history.source.event_type is not None:
+        return RARE
+    if not (history.source.mutable and reader.where):
+        return 1
+    row = tuple(1 if name == "amount" else None for name in ruleset.transaction.names)
+    passes = ruleset.extractor(None, [reader.where])
+    return RARE if all(passes(row, facts, None)[0] is False for facts in _USUAL_FACTS) else 1
+
+
+def _one_history(history: History, events: float, values: Mapping[str, float]) -> Room:
+    """On one key that keeps this many events."""
+    if history.is_sketch:
+        cells = min(prod(history.shape), history.shape[0] * events)
+        most = {stored.HYPERLOGLOG: min(9 * 14_400, 1500 + 5 * events), stored.COUNT_MIN: 130 * cells}
+        size = most.get(history.kind, 400 * cells)
+        return Room(size, size / 2)
+    events = min(events, (history.block[0] + 1) / 2) if history.block else events
+    parts = [_HEAD, (_NUMBER if history.kind == stored.NUMBERS else _OTHER_VALUE).times(events)]
+    has_text = history.kind == stored.VALUES and history.source.of_type == "string"
+    if has_text:
+        parts.append(_LONG_TEXT.times(events))
+    if has_text or events > _HEAD_EVENTS:
+        parts.append(_HEADER)
+    if events > _HEAD_EVENTS:
+        parts.append(_SUMMARY.times(events / _LEAF_EVENTS))
+        if history.kind == stored.DIGESTS:
+            parts += [_OCCURRENCE.times(events), _STAY.times(min(events, values.get(history.source.of or "", events)))]
+    return total(parts)

@@ -23,7 +23,7 @@ local function read_entity(plan, key, visit)
 end
 
 local function open_one(e, spec)
-  return (spec.slice and open_sketch or open_history)(e, spec, find_head(e, spec.id))
+  return (spec.slice and open_sketch or open_history)(e, spec, find_head(e, spec))
 end
 
 local function open_entity(plan, key, visit)
@@ -38,7 +38,7 @@ local function close_entity(plan, key, visit, e, now)
     local h = e[i]
     if h and h.changed then
       if h.untidy then tidy_index(h) end
-      put_head(e, h.slot, h.spec.id, (h.spec.slice and close_sketch or close_history)(h, now_ms))
+      put_head(e, h.slot, h.spec, (h.spec.slice and close_sketch or close_history)(h, now_ms))
     end
   end
   if not e.changes then return end

@@ -1,6 +1,7 @@
--- How an entity's key holds the heads of its histories. A head is an id, a header that may be '', and a run.
+-- How an entity's key holds the heads of its histories. A head is a tag, a header that may be '', and a run.
+-- A tag is the history's id with its hexadecimal digits as bytes.
 -- `read_heads` takes the key and a table `e`, and gives that table the heads. The other functions take `e`.
--- `e.heads` lists each head's three parts in turn, and a head is known by the index of its id there.
+-- `e.heads` lists each head's three parts in turn, and a head is known by the index of its tag there.
 --
 -- Format 2 is a string: when it expires, how many heads it has, those heads, later changes to them, and zeros. A change
 -- is one more row for a run, or a new header and run. It is written over the zeros if it fits, and otherwise the string
@@ -14,20 +15,28 @@ local repeated = require('runs').repeated
 local call, pcall_redis, pack, unpack_at = redis.call, redis.pcall, struct.pack, struct.unpack
 local sub, byte, format, concat = string.sub, string.byte, string.format, table.concat
 
-local START, START_FORMAT, HEAD_FORMAT = 8, '<I6I2', 'c13Bc0I2c0'
+local START, START_FORMAT, HEAD_FORMAT = 8, '<I6I2', 'c7Bc0I2c0'
 local HEADS = repeated(HEAD_FORMAT)
 local ROW, ROW_FORMAT, WHOLE, WHOLE_FORMAT = 1, '<BI2Bc0', 2, '<BI2Bc0I2c0'
 local IS_SKETCH = {[HYPERLOGLOG] = true, [COUNT_MIN] = true, [BLOOM] = true}
 -- Up to this size, writing a string anew costs less than a change to it and the room for one.
-local SMALL, MOST_ROOM = 320, 1024
+local SMALL, MOST_ROOM = 448, 1024
 local ZEROS = string.rep(string.rep('\0', 32), MOST_ROOM / 32)
+
+local function tag_of(id)
+  return sub(id, 1, 1) .. pack('>I3I3', tonumber(sub(id, 2, 7), 16), tonumber(sub(id, 8), 16))
+end
+
+local function id_of(tag)
+  return format('%s%06x%06x', unpack_at('>c1I3I3', tag))
+end
 
 local function read_hash(e, key)
   local fields, heads = call('HGETALL', key), {}
   for at = 1, #fields, 2 do
     local id, blob = fields[at], fields[at + 1]
     local cut = IS_SKETCH[sub(id, 1, 1)] and #blob or #blob % EVENT == 0 and 0 or HEADER
-    heads[#heads + 1], heads[#heads + 2], heads[#heads + 3] = id, sub(blob, 1, cut), sub(blob, cut + 1)
+    heads[#heads + 1], heads[#heads + 2], heads[#heads + 3] = tag_of(id), sub(blob, 1, cut), sub(blob, cut + 1)
   end
   e.heads, e.expires = heads, call('PEXPIRETIME', key)
 end
@@ -66,23 +75,24 @@ local function read_heads(e, key)
   end
 end
 
--- The index, the header and the run of the head with this id. One that is not there has no index.
-local function find_head(e, id)
-  local heads = e.heads
+-- The index, the header and the run of a history's head. One that is not there has no index.
+local function find_head(e, spec)
+  spec.tag = spec.tag or tag_of(spec.id)
+  local heads, tag = e.heads, spec.tag
   for n = 1, #heads, 3 do
-    if heads[n] == id then return n, heads[n + 1], heads[n + 2] end
+    if heads[n] == tag then return n, heads[n + 1], heads[n + 2] end
   end
   return nil, '', ''
 end
 
 -- Changes a head, or adds one. `row` is given if the change is only that row on the end of its run.
-local function put_head(e, n, id, header, run, row)
+local function put_head(e, n, spec, header, run, row)
   local heads = e.heads
   if not n then n, e.room = #heads + 1, nil end
-  heads[n], heads[n + 1], heads[n + 2] = id, header, run
+  heads[n], heads[n + 1], heads[n + 2] = spec.tag, header, run
   if not e.compact then
     e.changes = e.changes or {}
-    e.changes[#e.changes + 1], e.changes[#e.changes + 2] = id, header .. run
+    e.changes[#e.changes + 1], e.changes[#e.changes + 2] = spec.id, header .. run
   elseif e.room and e.room > (row and #row or #header + #run) then
     local change = row and pack(ROW_FORMAT, ROW, n, #row, row)
       or pack(WHOLE_FORMAT, WHOLE, n, #header, header, #run, run)
@@ -126,7 +136,7 @@ end
 local function delete_heads(key, ids)
   local e, kept, gone = {}, {}, {}
   read_heads(e, key)
-  for _, id in ipairs(ids) do gone[id] = true end
+  for _, id in ipairs(ids) do gone[tag_of(id)] = true end
   for n = 1, #e.heads, 3 do
     if not gone[e.heads[n]] then kept[#kept + 1], kept[#kept + 2], kept[#kept + 3] = unpack(e.heads, n, n + 2) end
   end
@@ -137,6 +147,7 @@ local function delete_heads(key, ids)
 end
 
 return {
+  id_of = id_of,
   read_heads = read_heads,
   find_head = find_head,
   put_head = put_head,

@@ -11,13 +11,13 @@ local HEAD_LIMIT = require('history').HEAD_LIMIT
 local head, NOTHING = {}, {}
 
 local function count_plain(e, spec, t, order, id, value)
-  local slot, header, run = find_head(e, spec.id)
+  local slot, header, run = find_head(e, spec)
   if header ~= '' then return nil end
   if run ~= '' then set_run(head, run) end
   if run == '' or head.last < t - spec.keep then
     if value ~= '' then
       start_run(head, t, order, id, value)
-      put_head(e, slot, spec.id, '', head.run)
+      put_head(e, slot, spec, '', head.run)
     end
     return ''
   end
@@ -28,7 +28,7 @@ local function count_plain(e, spec, t, order, id, value)
   if value == '' then return reading end
   local row = add_row(head, head.in_head, t, order, id, value)
   if not row then return nil end
-  put_head(e, slot, spec.id, '', head.run, row)
+  put_head(e, slot, spec, '', head.run, row)
   return reading
 end
 

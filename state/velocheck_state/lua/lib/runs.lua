@@ -34,7 +34,8 @@ local function new_layout(start, time, time_width, order_width, id_width, value_
   return {
     start = start, width = time_width + order_width + id_width + value_width, slope = slope, scale = scale,
     is_wide = value_width == WIDE, whole_ids = id_width == 8, place = '<' .. time .. order,
-    time_limit = 256 ^ time_width, order_limit = 256 ^ order_width / 2, value_limit = 256 ^ value_width / 2,
+    time_limit = 256 ^ time_width, value_limit = 256 ^ value_width / 2,
+    order_limit = min(256 ^ order_width / 2, 2 ^ 51), -- Beyond this, taking out a slope may not have been exact.
     rows = repeated(row), first_row = START_FORMAT .. row, numbers = numbers, time_and_sum = numbers[1],
   }
 end

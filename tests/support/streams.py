@@ -1,0 +1,135 @@
+"""Seeded traffic with ties, lateness, silences, retries and feedback, and its check against a scan of every event."""
+
+from decimal import Decimal
+
+from support.engines import DAY, HOUR, MINUTE, SECOND, START, payment, rules
+from support.model import Feature, Model, agrees
+from velocheck.engine import Feedback, Record, Score
+
+REORDER, LATE = 2 * SECOND, 20 * MINUTE
+FIELDS = """
+fields: {device: string, payee: string, lat: number, ok: bool}
+events: {login: {card_id: string, device: string, ok: bool}}
+"""
+BLOCK_13 = "[{id: thirteen, when: amount == 13, action: block}]"
+OF = {"count": None, "distinct": "device", "first": "device", "last": "lat"}
+AGGS = ("count", "sum", "avg", "min", "max", "stddev", "distinct", "first", "last")
+SMALL = ("amount < 50", lambda e: Decimal(e["amount"]) < 50)
+FRAUD = ("fraud", lambda e: e["fraud"])
+STANDING = (
+    'status != "declined" and decision != "block"',
+    lambda e: e["status"] != "declined" and e["decision"] != "block",
+)
+NEW_YORK_FALLS_BACK = 1_762_063_200_000 - START
+
+
+def every_aggregate(*windows, aggs=AGGS, **options):
+    return [Feature(agg, window, OF.get(agg, "amount"), **options) for window in windows for agg in aggs]
+
+
+SLIDING = [
+    *every_aggregate(("sliding", 10 * SECOND, 0), ("sliding", 30 * MINUTE, 0), ("sliding", 5 * MINUTE, 10 * MINUTE)),
+    *every_aggregate(("sliding", 20 * MINUTE, 0), include_current=False, where=SMALL),
+    *every_aggregate(("sliding", 7 * MINUTE, 3 * MINUTE), aggs=("count", "sum", "stddev")),
+    *every_aggregate(("sliding", MINUTE, 0), ("sliding", 25 * MINUTE, 0), ("sliding", MINUTE, MINUTE), aggs=AGGS[:3]),
+    *every_aggregate(("sliding", 15 * MINUTE, 0), aggs=AGGS[:3], include_current=False),
+]
+OTHERS = [
+    ("tumbling", HOUR, "America/New_York"),
+    ("last", 30 * MINUTE, 3),
+    ("last", 30 * MINUTE, 150),
+    ("every", 10 * MINUTE, 7),
+    ("every", 30 * MINUTE, 170),
+    ("session", 30 * MINUTE, 12 * SECOND),
+    ("session", 30 * MINUTE, 5 * MINUTE),
+    ("since", 30 * MINUTE, "ok"),
+]
+JOINS = [
+    *every_aggregate(("sliding", 30 * MINUTE, 0), ("last", HOUR, 5), ("every", HOUR, 3), by="payee", lookup="card_id"),
+    *every_aggregate(("sliding", 30 * MINUTE, 0), by="payee", lookup="card_id", include_current=False),
+    *every_aggregate(("sliding", 25 * MINUTE, 0), aggs=AGGS[:3], by="payee", lookup="card_id"),
+    *every_aggregate(
+        ("sliding", 30 * MINUTE, 0),
+        ("since", HOUR, "ok"),
+        ("every", HOUR, 4),
+        aggs=("count", "distinct", "first"),
+        source="login",
+    ),
+]
+FACTS = [
+    *every_aggregate(("sliding", 30 * MINUTE, 0), where=FRAUD),
+    *every_aggregate(("sliding", 30 * MINUTE, 0), ("sliding", 10 * MINUTE, 5 * MINUTE), where=STANDING),
+]
+SUITES = {
+    "sliding": SLIDING,
+    "other windows": every_aggregate(*OTHERS),
+    "other windows without the current": every_aggregate(*OTHERS, include_current=False, where=SMALL),
+    "joins": JOINS,
+    "later facts": FACTS,
+}
+
+
+def amount(rng):
+    return rng.choice(
+        [13, 13, rng.randrange(100), Decimal(rng.randrange(-(10**6), 10**7)) / 10**5, "0.00005", "0.00015"] * 20
+        + ["99999999999999.9999", "-99999999999999.9999", "439804651.1104"]
+    )
+
+
+def traffic(rng, count, silences, with_feedback, with_logins):
+    clock, sent = NEW_YORK_FALLS_BACK - 40 * MINUTE, []
+    for _ in range(count):
+        clock += rng.choices([0, 100, 3 * SECOND, 12 * SECOND, 5 * MINUTE, 35 * MINUTE, DAY], silences)[0]
+        behind = rng.choices([0, 100 * rng.randrange(30), SECOND * rng.randrange(1201), 2 * HOUR], [160, 24, 15, 1])[0]
+        fields = {
+            "card_id": rng.choices(["busy", "quiet", "rare"], [90, 9, 1])[0],
+            "device": rng.choice([None, "a", "é", f"a long device name {rng.randrange(6)}", f"d{rng.randrange(300)}"]),
+            "ok": rng.choices([None, False, True], [100, 100, 1])[0],
+        }
+        if with_logins and rng.random() < 0.3:
+            yield Record("login", payment(clock - behind, **fields))
+            continue
+        lat = rng.choice([None, 7, Decimal("-38.7222524"), Decimal(rng.random()).quantize(Decimal("1e-20"))])
+        sent.append(payment(clock - behind, amount(rng), lat=lat, payee=rng.choice([None, "busy", "quiet"]), **fields))
+        yield Score(sent[-1])
+        if rng.random() < 0.03:
+            yield Score(rng.choice(sent))
+        while with_feedback and rng.random() < 0.4:
+            about = rng.choice(sent[-rng.choice([3, 400]) :])
+            report = rng.choice([{"fraud": rng.random() < 0.7}, {"status": rng.choice(["declined", "approved"])}])
+            yield Feedback({"id": about["id"], "transaction": rng.choice([about, about, None]), **report})
+
+
+def ruleset_for(features):
+    declared = "".join(f"\n  f{at}: {feature.yaml()}" for at, feature in enumerate(features))
+    return rules(declared, BLOCK_13, FIELDS, reorder=f"{REORDER}ms", late=f"{LATE}ms")
+
+
+def steps_for(rng, features, count, silences=(300, 400, 280, 20, 2, 0.6, 0.3)):
+    return list(traffic(rng, count, silences, features is FACTS, features is JOINS))
+
+
+def check(rng, features, steps, results, check_share):
+    """Returns how many values were compared."""
+    model, first, newest, compared = Model(REORDER), {}, 0, 0
+    for step, result in zip(steps, results, strict=True):
+        assert not isinstance(result, Exception), result
+        if isinstance(step, Feedback):
+            first[step.body["id"]][0].update({k: v for k, v in step.body.items() if k in ("fraud", "status")})
+        elif isinstance(step, Record):
+            newest = max(newest, model.add(step.body, "login")["t"])
+        elif result.id in first:
+            assert result.duplicate and result.features == first[result.id][1].features
+        else:
+            event = model.add(step.body)
+            first[result.id], newest = (event, result), max(newest, event["t"])
+            assert not result.duplicate and not result.degraded
+            if "late" in result.warnings:
+                assert event["t"] < newest - LATE
+            elif rng.random() < check_share * (1 if event["t"] == newest else 3):
+                for at, feature in enumerate(features):
+                    got, expected = result.features[f"f{at}"], model.value(feature, event)
+                    assert agrees(got, expected), f"{feature.yaml()} at event {event['arrival']}: {got} != {expected}"
+                compared += len(features)
+            event["decision"] = result.decision
+    return compared
