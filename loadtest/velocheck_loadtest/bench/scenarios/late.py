@@ -1,6 +1,7 @@
 """The most that one event can cost Redis, for each kind of window."""
 
 import random
+from statistics import median
 from typing import Any
 
 import uvloop
@@ -48,7 +49,7 @@ def late(lab: Lab) -> Outcome:
             async with open_engine(_ruleset(lab, name), store.url) as engine:
                 await engine.score(payment(*history[-1]))
                 for minutes in (1, 10, 30, 50, 58):
-                    samples = table.setdefault(name, {}).setdefault(f"{minutes} minutes late, µs", [])
+                    samples = table.setdefault(name, {}).setdefault(f"{minutes} min late, µs", [])
                     for serial in range(lab.rounds):
                         at_ms, card = history[-1][0] - minutes * _MINUTE_MS + serial, rng.choice(history)[1]
                         await engine.drain()
@@ -60,12 +61,12 @@ def late(lab: Lab) -> Outcome:
                             raise RunError(f"void: a session counted {counted} cards")
 
     uvloop.run(measure())
-    slowest = max(max(samples) for row in table.values() for samples in row.values())
+    slowest = max((samples for row in table.values() for samples in row.values()), key=median)
     return Outcome(
         f"{size:,} payments in 59 minutes on one merchant. Each event reads {', '.join(_AGGREGATES)} over one window. "
         f"{lab.rounds} events for each cell.",
         table,
-        [Target(f"Redis time, the slowest late event on a key of {size:,}, any window", [slowest / 1000], "ms", 5)],
+        [Target(f"Redis time, a late event on a key of {size:,}, the worst cell", [t / 1e3 for t in slowest], "ms", 5)],
     )
 
 

@@ -44,15 +44,16 @@ def sizing(lab: Lab) -> Outcome:
         ruleset = load(path)
         span_ms = max(history.keep_ms for history in histories(ruleset).values())
         simulator = Simulator(seed=1, cards=payments // 10, merchants=payments // 400, rate=payments * 1000 / span_ms)
-        items = list(_until_now(simulator, span_ms, enrich=path == workloads.PROCESSOR))
+        traffic = _until_now(simulator, span_ms, enrich=path == workloads.PROCESSOR)
+        items = [item for item in traffic if not item.event_type or item.event_type in ruleset.events]
         expected = total(list(estimate(ruleset, simulator.rate, _values_in_use(ruleset, items)).values()))
         for kind, guess in zip(("Redis memory", "Kvrocks disk"), expected, strict=True):
             with lab.apart():
                 used = _room(lab, ruleset, items, lab.scratch() if kind == "Kvrocks disk" else None)
             table[f"{name}, {kind}"] = {"B a payment": [used / payments], "estimate": [guess / payments]}
             targets.append(Target(f"error of the estimate, {name}, {kind}", [100 * abs(guess / used - 1)], "%", 30))
-    note = f"About {payments:,} payments over the longest window, on {payments // 10:,} cards and {payments // 400} merchants."
-    return Outcome(note, table, targets)
+    keys = f"{payments // 10:,} cards and {payments // 400} merchants"
+    return Outcome(f"About {payments:,} payments over the longest window, on {keys}.", table, targets)
 
 
 def _until_now(simulator: Simulator, span_ms: int, enrich: bool) -> Iterator[Item]:
