@@ -44,9 +44,13 @@ def disk(lab: Lab) -> Outcome:
     """Latency on Kvrocks with 10,000,000 payments, whose files are not in the page cache."""
     events, rounds, seconds = lab.sized(10_000_000, 5_000), lab.sized(3, 1), lab.sized(30, 1)
     folder, cards = lab.scratch(), events // 10
+    # These write the same histories as the reference rules do, and read far less.
+    longest = {by: {"agg": "sum", "of": "amount", "by": f"{by}_id", "window": "30d"} for by in ("card", "merchant")}
+    rules = [{"id": "r", "when": "card > merchant", "score": 1}]
+    filling = load(lab.rule_file(workloads.reference() | {"features": longest, "rules": rules}))
 
     async def fill(store: Store) -> None:
-        async with open_engine(load(workloads.REFERENCE), store.url, replay=True, remember=False) as engine:
+        async with open_engine(filling, store.url, replay=True, remember=False) as engine:
             for serial, batch in enumerate(batches(month_of_payments(cards, events)), 1):
                 await score_all(engine, batch)
                 if serial % 500 == 0:
