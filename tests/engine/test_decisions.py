@@ -123,7 +123,7 @@ async def test_a_rule_takes_back_only_its_own_entries_and_a_retry_adds_none(any_
 async def test_another_storage_format_is_refused_by_name(redis_url):
     name = namespace()
     async with running(rules(), redis_url) as engine:
-        await engine.link.call("SET", f"velocheck:format:{name}", 2, "EX", 60)
-    with pytest.raises(Unsuitable, match="holds storage format 2, and this velocheck reads format 1"):
+        await engine.link.call("SET", f"velocheck:format:{name}", 3, "EX", 60)
+    with pytest.raises(Unsuitable, match="holds storage format 3, and this velocheck reads formats 1 and 2"):
         async with running(rules(), redis_url, name):
             pass

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from support.crashes import die_after_counting
 from support.engines import DAY, HOUR, SECOND, keys_of, namespace, payment, rules, running
 from velocheck.errors import Problem
 from velocheck_loadtest.chaos.proxy import Proxy
@@ -127,3 +128,14 @@ async def test_simultaneous_erasures_share_their_reading_of_the_review_queue(red
         erasures = await asyncio.gather(*[engine.erase("card_id", f"c{at}") for at in range(50)])
         assert [erasure.decisions for erasure in erasures] == [1] * 50
         assert int(re.search(rb"cmdstat_get:calls=(\d+)", redis.admin("INFO", "commandstats"))[1]) < 4 * 1000
+
+
+async def test_simultaneous_erasures_share_one_reading_of_the_pending_records(redis):
+    async with running(rules(), redis.url) as engine:
+        await engine.score(payment())
+        for _ in range(100):
+            await die_after_counting(engine, payment())
+        redis.admin("CONFIG", "RESETSTAT")
+        await asyncio.gather(*[engine.erase("card_id", f"other-{n}") for n in range(30)])
+        reads = re.search(rb"cmdstat_get:calls=(\d+)", await engine.link.call("INFO", "commandstats"))
+        assert 100 <= int(reads[1]) < 1000

@@ -12,6 +12,7 @@ from support.redis_servers import eventually
 from velocheck.engine import Observer, Score
 from velocheck.errors import Problem
 from velocheck.times import now_ms
+from velocheck_state import scripts
 
 COUNT = "{n: {agg: count, by: card_id, window: 30d}}"
 REVIEW = "[{id: big, when: amount > 100, action: review}]"
@@ -62,14 +63,22 @@ async def test_another_worker_logs_and_queues_what_a_dead_one_answered(url):
     bodies = [payment(0, amount) for amount in (1, 500)]
     async with running(ruleset, url, name) as survivor:
         async with running(ruleset, url, name) as doomed:
-            run = doomed.link.run
+            run, run_each = doomed.link.run, doomed.link.run_each
 
             def lose_finals(script, keys, args):
                 """A call that replaces a pending record goes nowhere, as if the worker had died on answering."""
                 is_final = any(isinstance(part, bytes) and len(part) == 13 and part[0] == 0xAC for part in args)
                 return asyncio.ensure_future(asyncio.sleep(0, 0)) if is_final else run(script, keys, args)
 
-            doomed.link.run = lose_finals
+            def lose_each_final(script, args, items):
+                is_final = script is scripts.REPLACE_EACH
+                return (
+                    asyncio.ensure_future(asyncio.sleep(0, [0] * len(items)))
+                    if is_final
+                    else run_each(script, args, items)
+                )
+
+            doomed.link.run, doomed.link.run_each = lose_finals, lose_each_final
             answers = [await doomed.score(body) for body in bodies]
         assert await all_decisions(survivor) == []
         async with asyncio.timeout(20):
@@ -94,7 +103,7 @@ async def test_the_decision_fact_stays_what_the_caller_was_told_when_another_wor
         assert (await other.decisions.get(body["id"])).facts["decision"] == "review"
 
 
-@pytest.mark.parametrize("harm", ["-evalsha -fcall -eval", "-hset", "resetkeys"])
+@pytest.mark.parametrize("harm", ["-evalsha -fcall -eval", "-mget", "resetkeys"])
 async def test_any_refusal_is_queued_and_its_cause_logged(own_redis, audit, caplog, harm):
     alarms = Alarms()
     async with audit.engine(own_redis.url, observer=alarms) as engine:
@@ -104,7 +113,7 @@ async def test_any_refusal_is_queued_and_its_cause_logged(own_redis, audit, capl
         try:
             assert all(await audit.send(engine, 20))
             assert (engine.queued >= 20, alarms.drops) == (True, 0)
-            if harm != "-hset":
+            if harm != "-mget":
                 with pytest.raises(Problem, match="Redis is unavailable"):
                     await engine.feedback({"id": audit.sent[0].id, "fraud": True})
         finally:

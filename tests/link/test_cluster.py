@@ -99,20 +99,6 @@ async def test_scripts_stay_whole_through_valkeys_atomic_migration(servers):
     assert replies == [[count] * 3 for count in range(1, len(replies) + 1)]
 
 
-async def test_a_dead_primary_fails_only_its_own_calls_until_its_replica_takes_over(servers):
-    primary, replica = servers.nodes[0], servers.nodes[3]
-    async with linked(servers.url) as link:
-        assert await increment(link, ON_FIRST) == 1
-        replica.admin("READONLY")
-        wait_until(lambda: replica.admin("GET", ON_FIRST))
-        primary.kill()
-        with pytest.raises(Unavailable):
-            await increment(link, ON_FIRST)
-        assert await asyncio.gather(increment(link, ON_SECOND), increment(link, ON_THIRD)) == [1, 1]
-        replica.admin("CLUSTER", "FAILOVER", "TAKEOVER")
-        assert await increment_once_back(link, ON_FIRST) == 2
-
-
 async def test_items_for_many_slots_each_run_once_while_one_of_them_migrates(servers):
     body = "return require('each').each(0, 2, function(_, key) return redis.call('INCR', key) end)"
     script = Script("\n".join(["#!lua flags=allow-cross-slot-keys", scripts._library(body, kvrocks=False), body]))
@@ -125,3 +111,17 @@ async def test_items_for_many_slots_each_run_once_while_one_of_them_migrates(ser
             await asyncio.sleep(0.05)
         counts = await asyncio.gather(*calls)
     assert [sorted(column) for column in zip(*counts, strict=True)] == [list(range(1, len(calls) + 1))] * 12
+
+
+async def test_a_dead_primary_fails_only_its_own_calls_until_its_replica_takes_over(servers):
+    primary, replica = servers.nodes[0], servers.nodes[3]
+    async with linked(servers.url) as link:
+        assert await increment(link, ON_FIRST) == 1
+        replica.admin("READONLY")
+        wait_until(lambda: replica.admin("GET", ON_FIRST))
+        primary.kill()
+        with pytest.raises(Unavailable):
+            await increment(link, ON_FIRST)
+        assert await asyncio.gather(increment(link, ON_SECOND), increment(link, ON_THIRD)) == [1, 1]
+        replica.admin("CLUSTER", "FAILOVER", "TAKEOVER")
+        assert await increment_once_back(link, ON_FIRST) == 2

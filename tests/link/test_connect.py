@@ -79,7 +79,7 @@ async def test_a_server_that_echoes_the_password_is_not_quoted(tmp_path):
 
 
 async def test_a_database_that_does_not_exist_is_named(any_redis_url):
-    with pytest.raises(Unsuitable, match=r"no such database.*use 0"):
+    with pytest.raises(Unsuitable, match=r"(no such database|ignores the database number).*use 0"):
         await connect(f"{any_redis_url}/99")
 
 

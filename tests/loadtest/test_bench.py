@@ -118,5 +118,5 @@ def test_the_rate_is_compared_with_the_code_of_another_checkout(tmp_path):
     command = [sys.executable, "-m", "velocheck_loadtest.bench", "rate", "--quick", "--against", tmp_path]
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
-    assert "rate, against the other" in run.stdout and "Redis CPU" in run.stdout
+    assert "rate, warm state, against the other" in run.stdout and "Redis CPU" in run.stdout
     assert (tmp_path / "starts").read_text() == "..", "once to write the history, and once as a side"

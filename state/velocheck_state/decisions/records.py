@@ -72,13 +72,14 @@ class Records:
         now_us, reply = await self._link.run(scripts.RECALL, [key], [])
         return parse_record(key, reply, now_us) if reply else None
 
+    async def get_many(self, keys: Sequence[bytes]) -> list[Record | None]:
+        """Cheaper than `get`, but a pending record lacks the `seen_us` that finishing it needs."""
+        replies = await asyncio.gather(*[self._link.call("GET", key) for key in keys])
+        return [parse_record(key, reply) if reply else None for key, reply in zip(keys, replies, strict=True)]
+
     async def get_final(self, keys: Sequence[bytes]) -> list[Record | None]:
         """None for a record that is pending or gone."""
-        replies = await asyncio.gather(*[self._link.call("GET", key) for key in keys])
-        return [
-            parse_record(key, reply) if reply and reply.startswith(FINAL) else None
-            for key, reply in zip(keys, replies, strict=True)
-        ]
+        return [record if record and record.version else None for record in await self.get_many(keys)]
 
     def replace(self, record: Record, successor: bytes, ttl_ms: int | None = None) -> asyncio.Future[int]:
         """Gives 1 if the record was still as it is here, and so was replaced. With no `ttl_ms` it keeps its TTL."""

@@ -29,18 +29,18 @@ _MOST_MEMORY = {"reference rules": 0.55} | dict.fromkeys(_ONE_FEATURE, 0.5)
 
 def release(lab: Lab) -> Outcome:
     """The rate, Redis's CPU and its append-only file, against release 1."""
-    return compare(lab, _first_release(lab))
+    return compare(lab, _first_release(lab), _OTHER)
 
 
-def compare(lab: Lab, checkout: Path) -> Outcome:
+def compare(lab: Lab, checkout: Path, other: str = "the other") -> Outcome:
     """Each side starts from the same payments, as it stores them itself."""
     events, pairs, rounds = lab.sized(200_000, 1_000), lab.sized(5, 1), lab.sized(5, 1)
-    checkouts = {_THIS: None, _OTHER: checkout}
+    checkouts = {_THIS: None, other: checkout}
     states = {
         name: lab.state(f"warm-by-{name}", partial(_fill, workloads.REFERENCE, path, _payments(events)))
         for name, path in checkouts.items()
     }
-    table: Table = {_THIS: {}, _OTHER: {}}
+    table: Table = {_THIS: {}, other: {}}
     # Two processes of one program can differ by a few percent for as long as they live, so several pairs take part.
     for pair in range(pairs):
         with lab.apart():
@@ -54,15 +54,15 @@ def compare(lab: Lab, checkout: Path) -> Outcome:
                     table[name].setdefault(measure, []).extend(values)
 
     def against(measure: str) -> list[float]:
-        return ratios(table, measure, _THIS, _OTHER)
+        return ratios(table, measure, _THIS, other)
 
     return Outcome(
         f"The reference rules after {events:,} payments, on {pairs} pairs of servers for {rounds} rounds of 1 s each.",
         table,
         [
-            Target(f"rate, warm state, against {_OTHER}", against(RATE), "x", 1.2, at_least=True),
-            Target(f"Redis CPU for an event, against {_OTHER}", against(REDIS_CPU), "x", 0.7),
-            Target(f"append-only-file bytes for an event, against {_OTHER}", against(_LOGGED), "x", 0.4),
+            Target(f"rate, warm state, against {other}", against(RATE), "x", 1.2, at_least=True),
+            Target(f"Redis CPU for an event, against {other}", against(REDIS_CPU), "x", 0.7),
+            Target(f"append-only-file bytes for an event, against {other}", against(_LOGGED), "x", 0.4),
         ],
     )
 

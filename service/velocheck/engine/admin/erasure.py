@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
 from velocheck.answers import Erasure
@@ -21,11 +21,31 @@ from velocheck_state import Record, State
 _STEP = 100
 
 
+class _SharedScan:
+    """Reads many records to find those of one card. So one scan runs at a time, and serves all who waited for it."""
+
+    def __init__(self, cards: Callable[[], AsyncIterator[tuple[Value, bytes]]]) -> None:
+        self._cards, self._scanning = cards, asyncio.Lock()
+        self._next: asyncio.Task[dict[Value, list[bytes]]] | None = None
+
+    async def keys_of(self, card_id: str) -> list[bytes]:
+        if self._next is None:
+            self._next = asyncio.create_task(self._scan())
+        return (await asyncio.shield(self._next)).get(card_id, [])
+
+    async def _scan(self) -> dict[Value, list[bytes]]:
+        async with self._scanning:
+            self._next, found = None, defaultdict(list)
+            async for card_id, key in self._cards():
+                found[card_id].append(key)
+            return found
+
+
 class Eraser:
     def __init__(self, state: State, rules: ActiveRules, final: FinalRecord) -> None:
         self._state, self._rules, self._final = state, rules, final
-        self._scanning = asyncio.Lock()
-        self._next_scan: asyncio.Task[dict[Value, list[bytes]]] | None = None
+        self._unindexed = _SharedScan(lambda: self._with_cards(self._unindexed_keys()))
+        self._long_lived = _SharedScan(lambda: self._with_cards(state.reviews.long_lived()))
 
     @needs_redis
     async def erase(self, field: str, raw: Any) -> Erasure:
@@ -42,43 +62,31 @@ class Eraser:
 
     async def _blank_decisions(self, card_id: str) -> int:
         # These come first, since one that is finished meanwhile is then in the index.
-        count, before = await self._blank_all(await self._unindexed(card_id), card_id), None
+        count, before = await self._blank_all(await self._unindexed.keys_of(card_id), card_id), None
         while entries := await self._state.inspector.decisions_of(card_id, before, _STEP):
             count += await self._blank_all([entry.key for entry in entries], card_id)
             before = entries[-1].order
-        if self._next_scan is None:
-            self._next_scan = asyncio.create_task(self._long_lived_by_card())
-        keys = (await asyncio.shield(self._next_scan)).get(card_id, [])
-        for at in range(0, len(keys), _STEP):
-            count += await self._blank_all(keys[at : at + _STEP], card_id)
-        return count
+        return count + await self._blank_all(await self._long_lived.keys_of(card_id), card_id)
 
-    async def _unindexed(self, card_id: str) -> list[bytes]:
-        keys, own = await self._state.store.unindexed(), []
+    async def _unindexed_keys(self) -> AsyncIterator[list[bytes]]:
+        keys = await self._state.store.unindexed()
         for at in range(0, len(keys), _STEP):
-            records = await asyncio.gather(*map(self._state.records.get, keys[at : at + _STEP]))
-            own += [record.key for record in filter(None, records) if await self._card_of(record) == card_id]
-        return own
+            yield keys[at : at + _STEP]
+
+    async def _with_cards(self, steps: AsyncIterator[list[bytes]]) -> AsyncIterator[tuple[Value, bytes]]:
+        async for keys in steps:
+            for record in filter(None, await self._state.records.get_many(keys)):
+                yield await self._card_of(record), record.key
 
     async def _card_of(self, record: Record) -> Value:
         claim = read_claim(record.claim)
         return None if claim.event_type else (await self._rules.catalog.of(claim.ruleset)).named(claim.row)["card_id"]
 
-    async def _long_lived_by_card(self) -> dict[Value, list[bytes]]:
-        """The records that may have outlasted their card's index.
-
-        This reads the whole review queue, so one scan runs at a time, and serves every erasure that waited for it.
-        """
-        async with self._scanning:
-            self._next_scan = None
-            found = defaultdict(list)
-            async for keys in self._state.reviews.long_lived():
-                for record in filter(None, await self._state.records.get_final(keys)):
-                    found[await self._card_of(record)].append(record.key)
-            return found
-
     async def _blank_all(self, keys: Sequence[bytes], card_id: str) -> int:
-        return sum(await asyncio.gather(*[self._blank(key, card_id) for key in set(keys)]))
+        count, unique = 0, list(set(keys))
+        for at in range(0, len(unique), _STEP):
+            count += sum(await asyncio.gather(*[self._blank(key, card_id) for key in unique[at : at + _STEP]]))
+        return count
 
     async def _blank(self, key: bytes, card_id: str) -> bool:
         """The id may have been forgotten since it was indexed, and now be another card's."""
