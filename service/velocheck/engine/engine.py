@@ -237,7 +237,9 @@ class Engine:
                     await asyncio.wait_for(self._workers.leave(), HEARTBEAT_S)
 
     async def _beat(self) -> None:
+        started = perf_counter()
         await self._workers.beat(self.queued)
+        self._pace.heard_in(perf_counter() - started)
 
 
 @asynccontextmanager

@@ -34,6 +34,10 @@ class Pace:
         if not self._in_flight:
             self._limit = min(self._limit, _AT_FIRST)
 
+    def heard_in(self, seconds: float) -> None:
+        """Takes the time of a cheap call. Without one, the cost of the first events would be taken for distance."""
+        self._fastest_s = min(self._fastest_s, seconds)
+
     async def wait(self, patience_s: float | None) -> bool:
         """Waits in line for room. False if no event at all was answered for `patience_s`."""
         began = perf_counter()
