@@ -78,7 +78,7 @@ PLACE = _script("place", resident=True)
 RECALL = _script("recall", "no-writes")
 REPLACE = _script("replace", "allow-oom")
 UNPEND = _script("unpend", "allow-oom")
-LOCATE = _script("locate", "allow-oom")
+LOCATE = _script("locate", "allow-oom", resident=True)
 
 _MANY_SLOTS = "allow-cross-slot-keys"
 CLAIM = _script("claim", _MANY_SLOTS)
@@ -89,7 +89,7 @@ SPEND = _script("spend", "allow-oom", _MANY_SLOTS)
 OVERDUE = _script("overdue", "allow-oom")
 LOG = _script("log", "allow-oom")
 
-TIMELINE = _script("timeline", "allow-oom")
+TIMELINE = _script("timeline", "allow-oom", resident=True)
 TOP = _script("top", "no-writes")
 ERASE = _script("erase", "allow-oom")
 ADD_COUNTS = _script("add_counts")
