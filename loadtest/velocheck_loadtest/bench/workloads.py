@@ -3,7 +3,7 @@
 import itertools
 import secrets
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -76,10 +76,12 @@ class Bodies:
     Each line of `file` is a JSON object without its opening brace and its id.
     """
 
-    def __init__(self, simulator: Simulator, count: int, file: Path, enrich: bool = False) -> None:
+    def __init__(
+        self, simulator: Simulator, count: int, file: Path, change: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    ) -> None:
         self.file = file
         self.transactions = [
-            {name: value for name, value in (enriched(body) if enrich else body).items() if name != "id"}
+            {name: value for name, value in change(body).items() if name != "id"}
             for body in itertools.islice(untimed(simulator), count)
         ]
         self._lines = [msgspec.json.encode(body)[1:] for body in self.transactions]

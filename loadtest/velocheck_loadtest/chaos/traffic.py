@@ -23,6 +23,7 @@ class Traffic:
 
     def __init__(self, stack: Stack, chance: random.Random) -> None:
         self._servers, self._plan, self._ledger, self._chance = stack.servers, stack.plan, stack.ledger, chance
+        self._last_refusal: Reply | None = None
 
     async def send(self, *entries: Entry) -> None:
         """Makes one attempt, which is a batch if there are several payments."""
@@ -42,7 +43,7 @@ class Traffic:
 
     async def retry(self, entry: Entry) -> None:
         """Sends a payment again until it has a real answer, or it is too late to."""
-        for pause in _pauses():
+        for pause in self._pauses(f"the payment {entry.payment.id}"):
             if entry.answered_at < inf:
                 return
             await asyncio.sleep(pause)
@@ -58,7 +59,7 @@ class Traffic:
 
     async def report(self, entry: Entry, fact: Fact, *, whole: bool = False, shift_ms: int = 0) -> None:
         """Sends feedback until it is accepted. It carries the transaction if `whole`, or once the id alone fails."""
-        for pause in _pauses():
+        for pause in self._pauses(f"feedback on {entry.payment.id}"):
             status = await self.report_once(entry, fact, whole=whole, shift_ms=shift_ms)
             if status not in (*_TRY_AGAIN, 404) or (status == 404 and whole):
                 return
@@ -74,6 +75,8 @@ class Traffic:
         status, reply = await server.client.post("/v1/feedback", body)
         form = "by id" if not whole else "with another timestamp" if shift_ms else "with its transaction"
         ledger.note(entry, f"reported {fact} {form} to {server.name}: {status or 'no reply'}")
+        if status in _TRY_AGAIN:
+            self._last_refusal = Reply(status, reply)
         if status == 200:
             ledger.tally["reports accepted"] += 1
             report.accepted_at = min(report.accepted_at, ledger.now())
@@ -104,13 +107,14 @@ class Traffic:
 
     async def insist(self, path: str, body: object = None) -> Reply:
         """Repeats a GET, or with a body a POST, until it gets a reply other than 503."""
-        pauses = _pauses()
-        while True:
+        for pause in self._pauses(f"{path} {body or ''}"):
             client = self._server().client
             reply = await (client.post(path, body) if body else client.get(path))
             if reply.status not in _TRY_AGAIN:
                 return reply
-            await asyncio.sleep(next(pauses))
+            self._last_refusal = reply
+            await asyncio.sleep(pause)
+        raise AssertionError("the pauses end by raising")
 
     def _server(self) -> Server:
         return self._chance.choice([server for server in self._servers if server.listening])
@@ -129,10 +133,9 @@ class Traffic:
         if reply.status not in _TRY_AGAIN:
             ledger.violation("payment refused", entry, str(reply.body))
 
-
-def _pauses() -> Iterator[float]:
-    pause, waited = 0.05, 0.0
-    while waited < PATIENCE_S:
-        yield pause
-        pause, waited = min(2 * pause, 1), waited + pause
-    raise RunError(f"a request was put off for {PATIENCE_S} s")
+    def _pauses(self, request: str) -> Iterator[float]:
+        pause, waited = 0.05, 0.0
+        while waited < PATIENCE_S:
+            yield pause
+            pause, waited = min(2 * pause, 1), waited + pause
+        raise RunError(f"{request} was put off for {PATIENCE_S} s. The last refusal was {self._last_refusal}")

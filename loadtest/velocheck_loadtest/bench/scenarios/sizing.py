@@ -26,7 +26,10 @@ from velocheck_rules import RuleSet, load, packaged_rules
 def processor(lab: Lab) -> Outcome:
     """The rate of a processor's rules, on Redis and on Kvrocks."""
     bodies = Bodies(
-        Simulator(seed=1, cards=workloads.CARDS, rate=200), lab.sized(50_000, 2000), lab.scratch() / "b", True
+        Simulator(seed=1, cards=workloads.CARDS, rate=200),
+        lab.sized(50_000, 2000),
+        lab.scratch() / "b",
+        workloads.enriched,
     )
     sides = {}
     for name, store in (("Redis", lab.store()), ("Kvrocks", start_kvrocks(lab, lab.scratch()))):

@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import cycle, product
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,15 @@ from velocheck_loadtest.bench.figures import Outcome, Target, ratios
 from velocheck_loadtest.bench.lab import Lab, Store, batches, month_of_payments, preload, score_all
 from velocheck_loadtest.bench.open_loop import P999, drive, latencies, summarise
 from velocheck_loadtest.bench.sides import FRESH_ANSWER, RATE, Side, info
+from velocheck_loadtest.bench.space import ENTITIES, KEYS, scan
+from velocheck_loadtest.bench.workloads import Bodies
 from velocheck_loadtest.processes import LOOPBACK, RunError, child, free_ports, private_server
 from velocheck_rules import load
 from velocheck_state.embedded.binaries import server_binaries
 
 _NODE, _CLUSTER, _KVROCKS = "one Redis node", "three primaries", "Kvrocks"
 _SLOTS = 16384
+_REGIONS, _PARTIES = 10, ("card_id", "merchant_id")
 _KVROCKS_CONF = Path(__file__).parents[4] / "docker" / "kvrocks.conf"
 
 
@@ -48,19 +52,31 @@ def disk(lab: Lab) -> Outcome:
     longest = {by: {"agg": "sum", "of": "amount", "by": f"{by}_id", "window": "30d"} for by in ("card", "merchant")}
     rules = [{"id": "r", "when": "card > merchant", "score": 1}]
     filling = load(lab.rule_file(workloads.reference() | {"features": longest, "rules": rules}))
+    entities: dict[bytes, tuple[str, str]] = {}
 
     async def fill(store: Store) -> None:
         async with open_engine(filling, store.url, replay=True, remember=False) as engine:
-            for serial, batch in enumerate(batches(month_of_payments(cards, events)), 1):
+            for batch in batches(month_of_payments(cards // _REGIONS, events // _REGIONS)):
                 await score_all(engine, batch)
-                if serial % 500 == 0:
-                    lab.say(f"{serial * len(batch):,} payments")
+                named = {(field, body[field]) for body in batch for field in _PARTIES}
+                entities.update((KEYS.entity_of(*pair), pair) for pair in named)
 
     with lab.apart():
-        uvloop.run(fill(start_kvrocks(lab, folder)))
+        store = start_kvrocks(lab, folder)
+        uvloop.run(fill(store))
+        lab.say("copying")
+        _copy_to_regions(store, entities)
     store = start_kvrocks(lab, folder)  # A new server has nothing in its own caches either.
     server = lab.stack.enter_context(private_server(workloads.REFERENCE, redis_url=store.url))
-    side, runs, resident = Side(server, lab.bodies(cards), FRESH_ANSWER), [], []
+    regions = cycle(range(_REGIONS))
+
+    def in_a_region(body: dict[str, Any]) -> dict[str, Any]:
+        region = next(regions)
+        return body | {field: _in_region(body[field], region) for field in _PARTIES}
+
+    simulator = workloads.shoppers(cards // _REGIONS, 1000)
+    bodies = Bodies(simulator, lab.sized(200_000, 5_000), lab.scratch() / "bodies", in_a_region)
+    side, runs, resident = Side(server, bodies, FRESH_ANSWER), [], []
     for _ in range(rounds):
         _drop_from_page_cache(folder)
         runs.append(drive(side, 1000, seconds))
@@ -76,6 +92,22 @@ def disk(lab: Lab) -> Outcome:
             Target(f"resident memory, Kvrocks with {events:,} payments", [max(resident)], "MB", 1000),
         ],
     )
+
+
+def _in_region(name: str, region: int) -> str:
+    return f"{name}-{region}" if region else name
+
+
+def _copy_to_regions(store: Store, entities: dict[bytes, tuple[str, str]]) -> None:
+    """Gives every other region cards and merchants of its own, with the same histories as the first."""
+    for keys in batches(scan(store, ENTITIES + b"*")):
+        pipeline = store.redis.pipeline(transaction=False)
+        for key, region in product(keys, range(1, _REGIONS)):
+            entity = key[: key.index(b"}") + 1]
+            field, name = entities[entity]
+            pipeline.copy(key, KEYS.entity_of(field, _in_region(name, region)) + key.removeprefix(entity))
+        if not all(pipeline.execute()):
+            raise RunError("void: a key was not copied")
 
 
 def _drop_from_page_cache(folder: Path) -> None:

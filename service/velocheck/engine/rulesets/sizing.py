@@ -32,10 +32,11 @@ def total(rooms: Sequence[Room]) -> Room:
     return Room(sum(room.memory for room in rooms), sum(room.disk for room in rooms))
 
 
-_KEY, _HEAD, _HEADER = Room(165, 45), Room(30, 14), Room(400, 110)
-_NUMBER, _OTHER_VALUE, _LONG_TEXT = Room(15.5, 13), Room(21, 16), Room(65, 60)
-_SUMMARY, _OCCURRENCE, _STAY = Room(250, 130), Room(55, 55), Room(125, 45)
-_DECISION, _FEATURE, _FIELD, _CARD_INDEX = Room(280, 150), Room(4, 2), Room(14, 7), Room(190, 60)
+# These are fitted to `bench sizing`, so they include spare room, the allocator's rounding and RocksDB's indexes.
+_KEY, _HEAD, _HEADER = Room(215, 150), Room(48, 45), Room(400, 300)
+_NUMBER, _OTHER_VALUE, _LONG_TEXT = Room(21, 19), Room(28, 26), Room(75, 65)
+_SUMMARY, _OCCURRENCE, _STAY = Room(250, 200), Room(55, 55), Room(125, 60)
+_DECISION, _FEATURE, _FIELD, _CARD_INDEX = Room(320, 280), Room(4, 4), Room(14, 14), Room(450, 450)
 
 
 @dataclass(frozen=True)
