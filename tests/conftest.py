@@ -57,6 +57,12 @@ def redis_url(request, shared_redis):
     return shared_redis(request.config.getoption("--store"), "node").url
 
 
+@pytest.fixture(scope="session")
+def in_memory_url(shared_redis):
+    """For tests of `MEMORY USAGE`, which on Kvrocks is a guess at whole files."""
+    return shared_redis("valkey", "node").url
+
+
 _STORES = [*(f"{name}-{shape}" for name in FLAVOURS for shape in ("node", "cluster")), "kvrocks-node"]
 
 

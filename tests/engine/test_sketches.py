@@ -81,8 +81,8 @@ async def test_a_sketch_takes_late_events_missing_values_and_silence(any_redis_u
 
 
 @pytest.mark.parametrize("agg", ["approx_distinct", "approx_frequency", "approx_seen"])
-async def test_a_small_key_takes_little_memory_and_old_slices_go(redis_url, agg):
-    async with running(sketch(agg), redis_url, replay=True) as engine:
+async def test_a_small_key_takes_little_memory_and_old_slices_go(in_memory_url, agg):
+    async with running(sketch(agg), in_memory_url, replay=True) as engine:
         await values(engine, [(at * 20 * MINUTE, f"d{at % 3}") for at in range(200)])
         sizes = [await engine.link.call("MEMORY", "USAGE", key) for key in await keys_of(engine) if b"{" in key]
     assert sum(sizes) < 4000

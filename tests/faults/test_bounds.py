@@ -70,9 +70,9 @@ async def test_reports_beyond_the_limit_are_refused_at_once(redis_url):
     ("agg", "value", "most_bytes"),
     [("sum, of: amount", 3, 25_000), ("distinct, of: amount", 2, 150_000), ("last, of: id", "x", 75_000)],
 )
-async def test_events_far_older_than_the_window_do_not_pile_up(redis_url, agg, value, most_bytes):
+async def test_events_far_older_than_the_window_do_not_pile_up(in_memory_url, agg, value, most_bytes):
     ruleset = rules(f"{{f: {{agg: {agg}, by: merchant_id, window: 5m}}}}")
-    async with running(ruleset, redis_url, replay=True, remember=False) as engine:
+    async with running(ruleset, in_memory_url, replay=True, remember=False) as engine:
         await engine.score(payment(DAY))
         await engine.score_many([payment(at * SECOND, at, id=f"a long id {at}") for at in range(3000)])
         used = sum([await engine.link.call("MEMORY", "USAGE", key, "SAMPLES", 0) for key in await keys_of(engine)])

@@ -106,3 +106,11 @@ async def test_a_transaction_that_cannot_be_written_is_not_taken_for_counted(tmp
             server.start()
             await until_caught_up(engine)
             assert (await engine.score(payment())).features == {"n": 5}
+
+
+async def test_a_report_on_a_payment_that_was_never_sent_is_stored(kvrocks):
+    """Kvrocks gives nil for the start of a key that is not there, where Redis gives an empty string."""
+    frauds = rules("{n: {agg: count, by: card_id, where: fraud, window: 1h}}")
+    async with running(frauds, kvrocks.url) as engine, asyncio.timeout(30):
+        await engine.feedback({"id": "early", "fraud": True, "transaction": payment(id="early")})
+        assert (await engine.score(payment(1))).features == {"n": 1}

@@ -93,8 +93,7 @@ class _Run:
             stories.start(stories.send_next(payments))
             if number % _TRICKLES_A_STORY == 0:
                 stories.start_long_story()
-            # Each degraded payment brings more work, and Kvrocks would never get out from under the full rate.
-            await asyncio.sleep(_TRICKLE_S * (4 if self._plan.kvrocks else 1))
+            await asyncio.sleep(_TRICKLE_S)
 
     async def _recover(self) -> None:
         """Waits until the servers have emptied their queues, and the consumer has answered what it has been sent."""

@@ -117,7 +117,7 @@ def _expire(store: Store, ruleset: RuleSet, sent_by: list[tuple[int, int]]) -> N
     for keys in batches(scan(store, KEYS.prefix + b"[d{]*")):
         pipeline = store.redis.pipeline(transaction=False)
         for key in keys:
-            pipeline.pexpiretime(key)
+            pipeline.pexpiretime(key)  # type: ignore[arg-type]
         for key, expires in zip(keys, pipeline.execute(), strict=True):
             for ttl in (ttl for ttl in ttls if started - 5000 <= expires - ttl <= ended + 5000):
                 _, written_ms = sent_by[min(bisect_left(sent_by, (expires - ttl, 0)), len(sent_by) - 1)]

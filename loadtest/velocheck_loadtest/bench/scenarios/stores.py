@@ -105,7 +105,8 @@ def _copy_to_regions(store: Store, entities: dict[bytes, tuple[str, str]]) -> No
         for key, region in product(keys, range(1, _REGIONS)):
             entity = key[: key.index(b"}") + 1]
             field, name = entities[entity]
-            pipeline.copy(key, KEYS.entity_of(field, _in_region(name, region)) + key.removeprefix(entity))
+            copy = KEYS.entity_of(field, _in_region(name, region)) + key.removeprefix(entity)
+            pipeline.copy(key, copy)  # type: ignore[arg-type]
         if not all(pipeline.execute()):
             raise RunError("void: a key was not copied")
 

@@ -24,4 +24,9 @@ local function count_from(key, bound, is_near_start)
   return call('ZLEXCOUNT', key, '[' .. bound, '+')
 end
 
-return {live_at_least = live_at_least, add_to_log = add_to_log, count_from = count_from}
+-- The first bytes of a string, or '' if there is no such key, for which Kvrocks gives nil.
+local function start_of(key, length)
+  return call('GETRANGE', key, 0, length - 1) or ''
+end
+
+return {start_of = start_of, live_at_least = live_at_least, add_to_log = add_to_log, count_from = count_from}
