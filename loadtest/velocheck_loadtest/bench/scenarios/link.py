@@ -15,7 +15,7 @@ _OWN, _REDIS_PY = "own connection", "redis-py's connection"
 def link(lab: Lab) -> Outcome:
     """The link's own connection to Redis against redis-py's, under the reference rules."""
     sides = {_OWN: _serve(lab, "velocheck"), _REDIS_PY: _serve(lab, "velocheck_loadtest.bench.peers.redis_py")}
-    rounds = lab.sized(21, 1)
+    rounds = lab.sized(61, 1)
     table = compare_rates(sides, rounds, 1)
     gain = ratios(table, RATE, _OWN, _REDIS_PY)
     note = f"{rounds} rounds of 1 s. The two workers differ only in what carries their calls to Redis."

@@ -17,8 +17,8 @@ local call, sub, floor, min, max, INF = redis.call, string.sub, math.floor, math
 
 -- Looking one event up in the index costs about as much as scanning this many.
 local LOOKUP = 16
--- How many events are looked up one by one rather than paired, and how many a group of pairs should hold.
-local FEW, GROUP = 128, 384
+-- How many events are looked up one by one rather than paired, how many a visit pairs, and how many a group holds.
+local FEW, STEP, GROUP = 128, 384, 768
 
 local function place_at(h, k)
   return k > 0 and place_of(event_at(h, k), 1) or groups.NOWHERE
@@ -108,7 +108,7 @@ end
 -- Takes one step towards having pairs for just the events within `late`, and none at all if those are few.
 local function tidy_pairs(h)
   local old, indexed = rank(h, h.newest - h.spec.late - 1, INF), indexed_from(h)
-  if indexed - old > FEW then return pair_up(h, max(old, indexed - GROUP), indexed) end
+  if indexed - old > FEW then return pair_up(h, max(old, indexed - STEP), indexed) end
   if h.indexed == -INF then return end
   if count_all(h) - old < FEW / 2 then
     call('UNLINK', h.key .. ':p')
