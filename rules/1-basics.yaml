@@ -4,6 +4,10 @@
 # This file needs only the required fields: id, card_id, merchant_id and amount.
 version: 1
 
+settings:
+  # Every decision, label and change is kept this long in the archive. Remove the line to keep none.
+  keep_archive: 400d
+
 tables:
   # EXAMPLE RATES, rounded and not kept up to date. Replace fx.csv with your own.
   fx: {file: fx.csv, key: currency, columns: {usd: number}}

@@ -16,6 +16,7 @@ class Settings:
     keep_decisions_ms: int
     deadline_ms: int
     on_failure: str
+    keep_archive_ms: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from velocheck_rules.checking.rules import CheckedRule
 from velocheck_rules.checking.scope import Scope
-from velocheck_rules.compile.conditions import Condition, condition
+from velocheck_rules.compile.conditions import Condition, Lookup, condition, lookups
 from velocheck_rules.compile.evaluator import evaluator
 from velocheck_rules.compile.extractors import Extractor, extractor, node_of, pinned_lookups
 from velocheck_rules.language.tree import Node
@@ -61,6 +61,8 @@ class RuleSet:
         self.evaluate = evaluator(scope, rules, shown, {test: positions[asked] for test, asked in tests.items()})
         self.evaluate_degraded = evaluator(scope, rules, shown, None)
         self._scope = scope
+        self._conditions = {checked.rule.id: checked.when for checked in rules}
+        self._lookups: dict[str, dict[str, Lookup]] = {}
         self._pinned = pinned_lookups(self.aggregates)
         self._read_pins = extractor(self.transaction, list(self._pinned), declared.lookups, {})
 
@@ -78,6 +80,12 @@ class RuleSet:
     def condition(self, text: str) -> Condition:
         """Compiles a condition over field and feature values by name. Raises RuleError."""
         return condition(text, self._scope)
+
+    def lookups(self, rule_id: str) -> Mapping[str, Lookup]:
+        """The table cells and file lists behind a rule, by their text, each as a function of values by name."""
+        if rule_id not in self._lookups:
+            self._lookups[rule_id] = lookups(self._conditions[rule_id], self._scope)
+        return self._lookups[rule_id]
 
 
 def _schema(types: Mapping[str, Type]) -> Schema:

@@ -46,12 +46,24 @@ class FeedbackReceipt(msgspec.Struct):
     facts: dict[str, Shown]
 
 
+class FactReport(msgspec.Struct):
+    """One piece of feedback. `by` is the name of the key that sent it."""
+
+    at: str
+    by: str | None
+    facts: dict[str, Shown]
+
+
 class Decision(Answer):
-    """A remembered answer, with the transaction (missing fields left out) and its present facts."""
+    """A past answer, with the transaction (missing fields left out) and its present facts.
+
+    `reports` come from the archive, oldest first. They are null if it was not read.
+    """
 
     transaction: dict[str, Shown]
     facts: dict[str, Shown]
     received: str
+    reports: list[FactReport] | None = None
 
 
 class DecisionPage(msgspec.Struct):
@@ -79,11 +91,15 @@ class HeavyHitter(msgspec.Struct):
 
 
 class TimelineEvent(msgspec.Struct):
-    """`value` is null for a count, and where only a digest is kept. `current` marks the transaction being explained."""
+    """`value` is null for a count, and where only a digest is kept. `current` marks the transaction being explained.
+
+    `id` is null for an event that the archive does not name.
+    """
 
     timestamp: str
     value: Shown
     current: bool
+    id: str | None = None
 
 
 class Timeline(msgspec.Struct):

@@ -14,11 +14,12 @@ from velocheck_state.constants import (
     SENDER_SKEW_MS,
     VALUES,
 )
+from velocheck_state.decisions.journal import JOURNAL_MS, Journal, JournalEntry, JournalState
 from velocheck_state.decisions.log import Logged
-from velocheck_state.decisions.records import Record
+from velocheck_state.decisions.records import Record, parse_record
 from velocheck_state.decisions.reviews import REVIEW_CAP
-from velocheck_state.keys import FIRST_FORMAT, FORMAT, Keys, id_digest
-from velocheck_state.lists import Entry, Lists
+from velocheck_state.keys import FIRST_FORMAT, FORMAT, Keys, id_digest, short_id
+from velocheck_state.lists import Change, Entry, Lists
 from velocheck_state.registry import Agreement, Heartbeat, Registry, Standing, StoredDescription
 from velocheck_state.state import State
 from velocheck_state.values import text_of
@@ -37,6 +38,7 @@ __all__ = [
     "FIRST_FORMAT",
     "FORMAT",
     "HYPERLOGLOG",
+    "JOURNAL_MS",
     "LAST_ROW",
     "MAX_AHEAD_MS",
     "NUMBERS",
@@ -44,12 +46,16 @@ __all__ = [
     "SENDER_SKEW_MS",
     "VALUES",
     "Agreement",
+    "Change",
     "Entry",
     "Feature",
     "Final",
     "Heartbeat",
     "History",
     "Inspector",
+    "Journal",
+    "JournalEntry",
+    "JournalState",
     "Keys",
     "Lists",
     "Logged",
@@ -67,6 +73,8 @@ __all__ = [
     "Timing",
     "Window",
     "id_digest",
+    "parse_record",
     "retention",
+    "short_id",
     "text_of",
 ]

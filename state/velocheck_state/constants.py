@@ -25,6 +25,7 @@ ID_CHARS = 20
 """The length of an id's digest in base 64, the form in which it ends a record's key and stands in the log."""
 ERASED_SUFFIX = b":erased"
 DECISIONS_SUFFIX = b":decisions"
+STATE_SUFFIX = b":state"
 
 # The arguments of a call, counted from 1 as Lua counts. Only `windows/request.py` uses them in Python.
 PLAN_AT, RETIRED_AT, PREAMBLE = 1, 2, 2

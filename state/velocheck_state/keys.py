@@ -23,6 +23,11 @@ def id_digest(event_type: str | None, event_id: str) -> bytes:
     return blake2b(text.encode(), digest_size=DIGEST_BYTES).digest()
 
 
+def short_id(digest: bytes) -> int:
+    """The part of an id's digest that every event in a history keeps."""
+    return int.from_bytes(digest[4:8], "little", signed=True)
+
+
 def digest_in(record_key: bytes) -> bytes:
     return a2b_base64(record_key[-ID_CHARS:])
 
@@ -38,6 +43,7 @@ class Keys:
         self.log = self.prefix + b"log"
         self.pending = self.prefix + b"pending"
         self.cluster_pending = b"%b:{%b}" % (self.pending, self.log)  # The hash tag puts it in the log's slot.
+        self.journal = b"%bjournal:{%b}" % (self.prefix, self.log)
         self.any_reports = self.prefix + b"reports"
         self.reports_start = self.prefix + b"reports:{"
         self.reviews = self.prefix + b"reviews"

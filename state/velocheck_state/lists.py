@@ -1,10 +1,9 @@
 """Managed lists. An entry ends twice over: by event time for transactions, and by the wall clock in storage."""
 
-import asyncio
 import math
 import struct
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from velocheck_state import scripts
 from velocheck_state.constants import LIST_TIMES
@@ -16,12 +15,18 @@ _TIMES = struct.Struct("<ddd")
 
 @dataclass(frozen=True)
 class Entry:
-    """`due_ms` is None for an entry that stays."""
+    """It is stored until `due_ms` by the clock, and holds for events before `until_ms`. Both are None if it stays."""
 
     text: str
     added_ms: int
     due_ms: int | None
+    until_ms: int | None
     rule: str | None
+
+
+class Change(NamedTuple):
+    before: Entry | None
+    after: Entry | None
 
 
 def is_listed(packed: bytes, t: int, now_ms: int) -> bool:
@@ -34,28 +39,34 @@ def is_listed(packed: bytes, t: int, now_ms: int) -> bool:
 def _entry(text: str, packed: bytes | None, now_ms: int) -> Entry | None:
     if not packed:
         return None
-    due, _, added = _TIMES.unpack_from(packed)
-    rule = packed[LIST_TIMES:].decode() or None
-    return Entry(text, int(added), None if due == math.inf else int(due), rule) if now_ms < due else None
+    due, until, added = _TIMES.unpack_from(packed)
+    ends = (None, None) if due == math.inf else (int(due), int(until))
+    return Entry(text, int(added), *ends, packed[LIST_TIMES:].decode() or None) if now_ms < due else None
 
 
 class Lists:
     def __init__(self, link: Link, keys: Keys, slack_ms: int = 0) -> None:
         self._link, self._keys, self._slack_ms = link, keys, slack_ms
 
-    def add(
+    async def add(
         self, name: str, text: str, now_ms: int, t: int, for_ms: int | None, rule: str | None = None
-    ) -> asyncio.Future[Any]:
+    ) -> Change:
         """Lists `text` for `for_ms` from event time `t`. A rule's addition never shortens an entry that is there."""
         length = math.inf if for_ms is None else for_ms
         packed = _TIMES.pack(max(t, now_ms) + length + self._slack_ms, t + length, now_ms) + (rule or "").encode()
-        return self._change(name, "extend" if rule else "put", text, packed, now_ms)
+        return await self._change(name, "extend" if rule else "put", text, packed, now_ms)
+
+    async def restore(self, name: str, entry: Entry, now_ms: int) -> Change:
+        """Puts back an entry as it once was. In a replay, only its event time ends it."""
+        due = math.inf if entry.due_ms is None else now_ms + self._slack_ms if self._slack_ms else entry.due_ms
+        packed = _TIMES.pack(due, entry.until_ms or math.inf, entry.added_ms) + (entry.rule or "").encode()
+        return await self._change(name, "put", entry.text, packed, now_ms)
 
     async def get(self, name: str, text: str, now_ms: int) -> Entry | None:
         return _entry(text, await self._link.call("HGET", self._keys.managed_list(name), text), now_ms)
 
-    async def delete(self, name: str, text: str, now_ms: int) -> bool:
-        return bool(await self._change(name, "delete", text, b"", now_ms))
+    async def delete(self, name: str, text: str, now_ms: int) -> Change:
+        return await self._change(name, "delete", text, b"", now_ms)
 
     async def scan(self, name: str, cursor: int, count: int, now_ms: int) -> tuple[list[Entry], int]:
         """About `count` entries, in no order, and the next cursor, which is 0 at the end."""
@@ -63,16 +74,11 @@ class Lists:
         entries = (_entry(text.decode(), packed, now_ms) for text, packed in zip(flat[::2], flat[1::2], strict=True))
         return [entry for entry in entries if entry], int(following)
 
-    async def revoke(self, name: str, rule: str, now_ms: int) -> int:
-        """Deletes what `rule` added, and returns how many entries that was."""
-        removed, cursor = 0, 0
-        while True:
-            entries, cursor = await self.scan(name, cursor, 100, now_ms)
-            changes = [self._change(name, "revoke", e.text, rule.encode(), now_ms) for e in entries if e.rule == rule]
-            removed += sum(await asyncio.gather(*changes))
-            if not cursor:
-                return removed
+    async def revoke(self, name: str, text: str, rule: str, now_ms: int) -> Change:
+        """Deletes an entry, if it is still the one that `rule` added."""
+        return await self._change(name, "revoke", text, rule.encode(), now_ms)
 
-    def _change(self, name: str, mode: str, text: str, value: bytes, now_ms: int) -> asyncio.Future[Any]:
+    async def _change(self, name: str, mode: str, text: str, value: bytes, now_ms: int) -> Change:
         keys = with_guard(self._keys.managed_list(name))
-        return self._link.run(scripts.LIST_CHANGE, keys, [mode, text, value, now_ms])
+        before, after = await self._link.run(scripts.LIST_CHANGE, keys, [mode, text, value, now_ms])
+        return Change(_entry(text, before, now_ms), _entry(text, after, now_ms))

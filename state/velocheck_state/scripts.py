@@ -89,6 +89,9 @@ SPEND = _script("spend", "allow-oom", _MANY_SLOTS)
 OVERDUE = _script("overdue", "allow-oom")
 LOG = _script("log", "allow-oom")
 
+JOURNAL_ADD = _script("journal_add", "allow-oom")
+JOURNAL_STATE = _script("journal_state", "allow-oom")
+
 TIMELINE = _script("timeline", "allow-oom", resident=True)
 TOP = _script("top", "no-writes")
 ERASE = _script("erase", "allow-oom")

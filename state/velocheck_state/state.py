@@ -1,5 +1,6 @@
 """Everything that one namespace keeps in Redis."""
 
+from velocheck_state.decisions.journal import Journal
 from velocheck_state.decisions.log import Log
 from velocheck_state.decisions.records import Records
 from velocheck_state.decisions.reports import Reports
@@ -24,6 +25,7 @@ class State:
         self.reports = Reports(link, keys)
         self.lists = Lists(link, keys, slack_ms)
         self.log = Log(link, keys)
+        self.journal = Journal(link, keys)
         self.sample = Sample(link, keys)
         self.reviews = Reviews(link, keys)
         self.registry = Registry(link, keys)

@@ -149,7 +149,8 @@ class Declarations:
                 hint = suggest(name.text, self.fields, "; declare it under 'fields'")
                 self.report.error(name, f"unknown field {quoted(name.text)}{hint}")
         required = tuple(dict.fromkeys(spec.required))
-        return Settings(required, spec.reorder, spec.late, spec.keep_decisions, spec.deadline, spec.on_failure)
+        times = (spec.reorder, spec.late, spec.keep_decisions, spec.deadline)
+        return Settings(required, *times, spec.on_failure, spec.keep_archive)
 
     def _thresholds(self) -> dict[str, Number]:
         item = self._merged("thresholds")

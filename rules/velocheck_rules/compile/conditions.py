@@ -1,17 +1,20 @@
-"""A trial condition, run on the fields and features of past decisions."""
+"""Trial conditions and the lookups behind a rule, run on the fields and features of past decisions."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from decimal import Decimal
+from typing import Any
 
 from velocheck_rules.checking.scope import MAX_INLINED, Scope
 from velocheck_rules.diagnostics import RuleError
 from velocheck_rules.language.codegen import Generator, variable
-from velocheck_rules.language.tree import Kind
+from velocheck_rules.language.printer import canonical
+from velocheck_rules.language.tree import Kind, Node
 from velocheck_rules.syntax.documents import Document, Item, Report
 from velocheck_rules.values import Value
 
 Condition = Callable[[Mapping[str, Value]], bool | None]
+Lookup = Callable[[Mapping[str, Value]], Value]
 _CLASSES = {"string": (str,), "number": (int, Decimal), "bool": (bool,), "time": (int,)}
 
 
@@ -25,6 +28,22 @@ def condition(text: str, scope: Scope) -> Condition:
         report.error(item, f"past decisions do not record what was in the managed list '{name}'", text.find(name))
     report.raise_errors()
     assert node is not None
+    return _on_named_values(node, scope)
+
+
+def lookups(when: Node, scope: Scope) -> dict[str, Lookup]:
+    """Each table cell and file list that a condition reads, itself or through expressions, by its text."""
+    found, roots = {}, [when]
+    for root in roots:
+        for node in root.walk():
+            if node.op in ("cell", "listed") and not node.names("managed"):
+                found[canonical(node)] = node
+            elif node.op == "feature" and (behind := scope.features[node.name].node) and behind not in roots:
+                roots.append(behind)
+    return {text: _on_named_values(node, scope) for text, node in found.items()}
+
+
+def _on_named_values(node: Node, scope: Scope) -> Callable[[Mapping[str, Value]], Any]:
     out = Generator(scope.declared.lookups, [node])
     for leaf in node.walk():
         if leaf.op in ("field", "feature"):

@@ -18,6 +18,7 @@ from velocheck_rules.values import Number, Type
 
 SCHEMA_FILE = Path(__file__).parents[1] / "rules.schema.json"
 MAX_DURATION_MS = 400 * DAY_MS
+MAX_ARCHIVE_MS = 3653 * DAY_MS
 _RULE_ID = r"^\w[\w.:-]{0,99}$"
 
 
@@ -40,6 +41,12 @@ def _span(value: object) -> int:
     if ms := _duration(value):
         return ms
     raise ValueError("this duration must be more than zero")
+
+
+def _archive_span(value: object) -> int:
+    if 0 < (ms := parse_duration(_text(value))) <= MAX_ARCHIVE_MS:
+        return ms
+    raise ValueError("this duration must be more than zero, and at most 3653d (ten years); leave it out for no archive")
 
 
 def _points(value: object) -> Number | None:
@@ -90,6 +97,9 @@ class SettingsSpec(Spec):
     reorder: Duration = Field("2s", validate_default=True, description="Events this close count as simultaneous.")
     late: Duration = Field("1h", validate_default=True, description="How late an event still gets exact values.")
     keep_decisions: Span = Field("24h", validate_default=True, description="How long an id is remembered.")
+    keep_archive: Annotated[int, PlainValidator(_archive_span), _DURATION] = Field(
+        default_factory=int, description="How long the archive keeps what it receives. Without this, there is none."
+    )
     deadline: Span = Field("100ms", validate_default=True, description="The longest wait for Redis.")
     on_failure: Action = Field("allow", description="The mildest decision that a degraded answer may give.")
 

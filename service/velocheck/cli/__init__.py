@@ -1,4 +1,4 @@
-"""The `velocheck` command. Each subcommand is the function `command` in the module of its name."""
+"""The `velocheck` command. Each subcommand is the function or group `command` in the module of its name."""
 
 from importlib import import_module
 from importlib.metadata import version
@@ -18,6 +18,8 @@ COMMANDS = (
     "consume",
     "export",
     "explain",
+    "report",
+    "key",
 )
 # The load test is built on this package, so it is a plug-in: the service knows only the name of its module.
 _PLUGINS = {"loadtest": "velocheck_loadtest.command"}
@@ -47,7 +49,11 @@ def build_app() -> typer.Typer:
     )
     app.callback()(_root)
     for name in COMMANDS:
-        app.command(name)(import_module(_PLUGINS.get(name, f"velocheck.cli.{name}")).command)
+        command = import_module(_PLUGINS.get(name, f"velocheck.cli.{name}")).command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
     return app
 
 

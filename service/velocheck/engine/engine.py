@@ -13,9 +13,11 @@ from velocheck.engine.admin.backfill import Backfill
 from velocheck.engine.admin.decisions import Decisions
 from velocheck.engine.admin.erasure import Eraser
 from velocheck.engine.admin.lists import ManagedLists
+from velocheck.engine.admin.past import PastDecisions
 from velocheck.engine.heartbeat import HEARTBEAT_S, Workers
 from velocheck.engine.observer import Observer
 from velocheck.engine.outages import FAULTS, Outages, needs_redis, unavailable
+from velocheck.engine.records.archived import Archive, ArchiveAccess
 from velocheck.engine.records.event import parse_claim
 from velocheck.engine.records.feedback import MayBeQueued, Report, Reporter
 from velocheck.engine.records.recovery import Recovery
@@ -45,22 +47,25 @@ log = logging.getLogger("velocheck.engine.programs")
 class Engine:
     """Made by `open_engine`. Bodies are parsed JSON; whatever is refused raises `Problem`."""
 
-    def __init__(self, ruleset: RuleSet, state: State, mode: Mode, observer: Observer) -> None:
+    def __init__(
+        self, ruleset: RuleSet, state: State, mode: Mode, observer: Observer, archive: Callable[[], Archive] | None
+    ) -> None:
         self._state, self._mode, self._observer = state, mode, observer
         self.link, self.prefix = state.link, state.keys.prefix
         self._outages = Outages(observer)
         self._rules = rules = ActiveRules(ruleset, state, mode, self._outages)
         self._pipeline = pipeline = Pipeline(state, rules, self._outages, observer)
         self._pace = Pace()
-        self._reporter = Reporter(state, rules, pipeline.facts, pipeline.unremembered)
+        self.archive, notes = ArchiveAccess(archive, state.journal, rules), pipeline.facts.notes
+        self._reporter = Reporter(state, rules, pipeline.facts, pipeline.unremembered, self.archive)
         self._recovery = Recovery(state, rules, pipeline.finish, observer)
         self._workers = Workers(state.registry, mode.clock, self._outages)
         self._open_reports = 0
         self._awaits_first_event = mode.replay
         self.sheds = pipeline.admission.sheds
-        self.decisions = Decisions(state, rules.catalog, pipeline.final, mode.clock)
-        self.lists = ManagedLists(state.lists, rules)
-        self.erase = Eraser(state, rules, pipeline.final).erase
+        self.decisions = PastDecisions(state, rules, pipeline.final, self.archive)
+        self.lists = ManagedLists(state.lists, rules, notes)
+        self.erase = Eraser(state, rules, pipeline.final, self.archive, notes).erase
 
     @property
     def ruleset(self) -> RuleSet:
@@ -78,6 +83,8 @@ class Engine:
 
     async def activate(self, ruleset: RuleSet) -> None:
         """Events that are under way finish with the rule set they began with."""
+        with suppress(*FAULTS, TimeoutError):  # If Redis is away, the next heartbeat does this.
+            await asyncio.wait_for(self.archive.watch(ruleset.settings.keep_archive_ms), HEARTBEAT_S / 2)
         await self._rules.activate(ruleset)
 
     def score(self, body: Body) -> asyncio.Future[Answer]:
@@ -88,13 +95,13 @@ class Engine:
         return receipt
 
     @needs_redis
-    async def feedback(self, body: Body) -> FeedbackReceipt:
+    async def feedback(self, body: Body, by: str | None = None) -> FeedbackReceipt:
         if self._open_reports >= MAX_OPEN_REPORTS:
             self._observer.shed()
             raise overloaded()
         self._open_reports += 1
         try:
-            return await self._report(Report(body), None if self._mode.replay else self._may_be_queued)
+            return await self._report(Report(body, by), None if self._mode.replay else self._may_be_queued)
         finally:
             self._open_reports -= 1
 
@@ -129,8 +136,10 @@ class Engine:
                 least, since = left, perf_counter()
             await asyncio.sleep(0.005)
 
-    def backfill(self, event_type: str | None = None) -> Backfill:
-        return Backfill(self._state, self._rules, self._pipeline.facts, self._pipeline.unremembered, event_type)
+    def backfill(self, event_type: str | None = None, inexact_times: bool = True) -> Backfill:
+        """A file's times are `inexact`, since its sender may have stamped an event that the service stamped too."""
+        pipeline = self._pipeline
+        return Backfill(self._state, self._rules, pipeline.facts, pipeline.unremembered, event_type, inexact_times)
 
     @needs_redis
     async def declare_whole(self, from_ms: int) -> None:
@@ -144,6 +153,8 @@ class Engine:
     @needs_redis
     async def stored_ruleset(self, ruleset_id: str) -> dict[str, Any]:
         description = await self._rules.catalog.find(ruleset_id) if ruleset_id.isalnum() else None
+        if description is None and ruleset_id.isalnum() and (reader := self.archive.reader):
+            description = await reader.description(ruleset_id)
         if description is None:
             raise Problem(404, "no rule set with this id has been used here")
         return dict(description.public)
@@ -154,8 +165,10 @@ class Engine:
 
     @needs_redis
     async def timeline(self, transaction_id: str, feature: str, limit: int = 100) -> Timeline:
-        record, rules = await self.decisions.record(transaction_id), self._rules
-        return await timelines.timeline(self._state.inspector, rules.active, record, rules.catalog, feature, limit)
+        payment, _ = await self.decisions.payment(transaction_id)
+        return await timelines.timeline(
+            self._state.inspector, self._rules.active, payment, self.archive, feature, limit
+        )
 
     def _submit(self, event_type: str | None, body: Body) -> asyncio.Future[Any]:
         pipeline, replay = self._pipeline, self._mode.replay
@@ -195,7 +208,8 @@ class Engine:
                     return
 
     async def _trim_reviews(self) -> None:
-        if dropped := await self._state.reviews.trim(self._mode.clock(), self._rules.active.timing.remember_ms):
+        dropped = await self._state.reviews.trim(self._mode.clock(), self._rules.active.timing.remember_ms)
+        if dropped and not self.archive.reader:
             log.warning("The review queue is full: its oldest %d went unreviewed", dropped)
 
     async def _every_second(self, chore: Callable[[], Awaitable[object]]) -> None:
@@ -213,12 +227,13 @@ class Engine:
     async def _running(self, required: bool) -> AsyncIterator[None]:
         chores: list[Callable[[], Awaitable[object]]] = []
         if not self._mode.replay:
-            chores = [self._rules.refresh, self._beat, self._recovery.sweep, self._trim_reviews]
+            chores = [self._rules.refresh, self._beat, self._recovery.sweep, self._trim_reviews, self._watch_archive]
         try:
             await self._state.registry.read_format()
             await self._rules.announce(self._rules.active)
             if chores:
                 await self._beat()
+                await self._watch_archive()
         except FAULTS as error:
             outage = self._outages.note(error)
             if required:
@@ -236,6 +251,9 @@ class Engine:
                 with suppress(*FAULTS, TimeoutError):
                     await asyncio.wait_for(self._workers.leave(), HEARTBEAT_S)
 
+    async def _watch_archive(self) -> None:
+        await self.archive.watch(self.ruleset.settings.keep_archive_ms)
+
     async def _beat(self) -> None:
         started = perf_counter()
         await self._workers.beat(self.queued)
@@ -252,17 +270,19 @@ async def open_engine(
     required: bool = True,
     remember: bool = True,
     clock: Clock = now_ms,
+    archive: Callable[[], Archive] | None = None,
 ) -> AsyncIterator[Engine]:
     """Raises the link's `Unavailable` (unless Redis is not `required` to start) or `Unsuitable`. Leaving drains.
 
     A `replay` never degrades or sheds, takes any timestamp, and keeps no log, sample, review queue or card index.
     One on a single node that has no repeated id and no feedback need not `remember` its transactions.
+    `archive` opens the archive for reading, once a rule set keeps one.
     """
     keys = Keys(namespace)
     link = await connect(url, stall_s=None if replay else 2.0, required=required)
     try:
         state = State(link, keys, replay * _REPLAY_SLACK_MS)
-        engine = Engine(ruleset, state, Mode(clock, replay, remember), observer or Observer())
+        engine = Engine(ruleset, state, Mode(clock, replay, remember), observer or Observer(), archive)
         async with engine._running(required):
             yield engine
     finally:

@@ -1,15 +1,14 @@
 """Where an export has got to. The place is saved after the rows, and rows beyond it are written again after a crash."""
 
 import fcntl
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import msgspec
 
-from velocheck.answers import Decision
+from velocheck.files import replacing
 
 
 class ExportError(Exception):
@@ -54,7 +53,7 @@ class Place:
 class Output(Protocol):
     place: Place
 
-    def add(self, decisions: list[Decision], cursor: str | None) -> None:
+    def add(self, rows: Sequence[Any], cursor: str | None) -> None:
         """Takes the rows up to `cursor`, and saves them when it sees fit. Also called with none, while waiting."""
 
     def finish(self) -> None:
@@ -69,21 +68,3 @@ def exclusive(out: Path) -> Iterator[None]:
         except BlockingIOError:
             raise ExportError(f"another export is writing {out}") from None
         yield
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Gives a hidden file to write, which then durably becomes `path`, whole or not at all."""
-    draft = path.with_name(f".{path.name}.draft")
-    yield draft
-    _sync(draft)
-    draft.replace(path)
-    _sync(path.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

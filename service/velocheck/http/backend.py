@@ -8,7 +8,7 @@ from typing import Protocol
 
 from fastapi import FastAPI, Request
 
-from velocheck.access import Role
+from velocheck.access import Right
 from velocheck.bulk import Bulk
 from velocheck.engine import Engine
 from velocheck.http.line import Line
@@ -23,7 +23,7 @@ MAX_PAGES = 2
 
 
 class Gatekeeper(Protocol):
-    def check(self, headers: Mapping[bytes, bytes], needed: Role) -> None: ...
+    def check(self, headers: Mapping[bytes, bytes], needed: Right) -> str | None: ...
 
 
 class Meters(Protocol):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
-from velocheck.access import Role
+from velocheck.access import Right
 from velocheck.answers import Answer, to_json
 from velocheck.errors import Problem, as_problem, overloaded
 from velocheck.http.connection import Connection
@@ -23,7 +23,7 @@ from velocheck.inputs import MAX_BODY_BYTES, parse_object
 
 _UNUSUAL = frozenset({b"expect", b"content-encoding"})
 _OVERLOADED = overloaded()
-_API = Role.API
+_SCORE = Right.SCORE
 _OK = STATUS_LINE[200] + b"content-type: application/json\r\n"
 _MOST_HEADS, _LONGEST_HEAD = 256, 512
 
@@ -62,7 +62,7 @@ class DirectProtocol(Connection):
 
     def _may_score(self, fields: dict[bytes, bytes]) -> bool:
         try:
-            self._check(fields, _API)
+            self._check(fields, _SCORE)
         except Problem:
             return False
         return True

@@ -9,7 +9,7 @@ from fastapi import Depends, Request
 from fastapi.openapi.models import HTTPBearer
 from fastapi.security.base import SecurityBase
 
-from velocheck.access import Access, Role, is_loopback
+from velocheck.access import Access, Right, is_loopback
 from velocheck.errors import Problem
 from velocheck.http.backend import backend_of
 
@@ -25,11 +25,10 @@ class Gate:
         self._access = access
         self._any_host = any_host
 
-    def check(self, headers: Mapping[bytes, bytes], needed: Role) -> None:
-        """Raise a 401 or 403 `Problem` unless these headers, named in lower case, may use the role."""
+    def check(self, headers: Mapping[bytes, bytes], needed: Right) -> str | None:
+        """Gives the key's name. Raises a 401 or 403 `Problem` unless these headers, named in lower case, have the right."""
         if not self._access.open:
-            self._access.check(headers.get(b"authorization"), needed)
-            return
+            return self._access.check(headers.get(b"authorization"), needed)
         host = headers.get(b"host", b"localhost")
         if not (self._any_host or _names_loopback(host)):
             raise Problem(
@@ -40,6 +39,7 @@ class Gate:
         origin = headers.get(b"origin")
         if origin is not None and origin.lower().partition(b"://")[2] != host.lower():
             raise Problem(403, "with no keys set, a page of another origin may not call this server")
+        return None
 
 
 @lru_cache(maxsize=16)
@@ -51,14 +51,27 @@ def _names_loopback(host: bytes) -> bool:
 
 
 class _Needs(SecurityBase):
-    def __init__(self, role: Role, description: str) -> None:
-        self._role = role
-        self.scheme_name = f"{role.name.lower()}_key"
-        self.model = HTTPBearer(description=description)
+    def __init__(self, right: Right) -> None:
+        self._right = right
+        self.scheme_name = "api_key" if "scorer" in right.value else "admin_key"
+        self.model = HTTPBearer(description=_SCHEMES[self.scheme_name])
 
     async def __call__(self, request: Request) -> None:
-        backend_of(request).gate.check(dict(request.scope["headers"]), self._role)
+        request.scope[_CALLER] = backend_of(request).gate.check(dict(request.scope["headers"]), self._right)
 
 
-API: Any = Depends(_Needs(Role.API, "One of VELOCHECK_API_KEYS or VELOCHECK_ADMIN_KEYS, if any key is set."))
-ADMIN: Any = Depends(_Needs(Role.ADMIN, "One of VELOCHECK_ADMIN_KEYS, if any key is set."))
+def caller(request: Request) -> str | None:
+    """The name of the key that a request was admitted with."""
+    return request.scope.get(_CALLER)
+
+
+_CALLER = "velocheck.caller"
+_SCHEMES = {
+    "api_key": "A named key whose role allows it, or one of VELOCHECK_API_KEYS or VELOCHECK_ADMIN_KEYS, if any key is set.",
+    "admin_key": "A named key whose role allows it, or one of VELOCHECK_ADMIN_KEYS, if any key is set.",
+}
+SCORE: Any = Depends(_Needs(Right.SCORE))
+LABEL: Any = Depends(_Needs(Right.LABEL))
+MONITOR: Any = Depends(_Needs(Right.MONITOR))
+ANALYSE: Any = Depends(_Needs(Right.ANALYSE))
+ADMINISTER: Any = Depends(_Needs(Right.ADMINISTER))

@@ -7,7 +7,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from velocheck.errors import Problem
 from velocheck.http.backend import backend_of
 from velocheck.http.bodies import respond
-from velocheck.http.gate import ADMIN
+from velocheck.http.gate import MONITOR
 from velocheck.http.schemas import returns
 
 router = APIRouter(tags=["Operations"])
@@ -35,7 +35,7 @@ async def check_readiness(request: Request) -> Response:
     return respond(Health("ok"))
 
 
-@router.get("/metrics", dependencies=[ADMIN], responses={200: _TEXT, **returns(None)})
+@router.get("/metrics", dependencies=[MONITOR], responses={200: _TEXT, **returns(None)})
 async def get_metrics(request: Request) -> Response:
     """Prometheus metrics, summed over all workers."""
     return Response(backend_of(request).metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

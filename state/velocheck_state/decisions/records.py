@@ -45,6 +45,11 @@ class Record(msgspec.Struct, gc=False):
         """How the stored record starts, for as long as nobody replaces it."""
         return _HEADER.pack(FINAL if self.version else _PENDING, self.arrived_us, self.version)
 
+    @property
+    def stored(self) -> bytes:
+        """A final record, as it is stored."""
+        return _FINAL.pack(FINAL, self.arrived_us, self.version, len(self.claim)) + self.claim + (self.outcome or b"")
+
     def successor(self, claim: bytes, outcome: bytes) -> bytes:
         """The next version, as it is stored."""
         return _FINAL.pack(FINAL, self.arrived_us, self.version + 1, len(claim)) + claim + outcome

@@ -42,6 +42,9 @@ class Reviews:
     async def count(self) -> int:
         return int(await self._link.call("ZCARD", self._keys.reviews))
 
+    async def oldest_us(self) -> int | None:
+        return next((waiting.arrived_us for waiting in await self.page(0, 1)), None)
+
     async def page(self, after_us: int, limit: int) -> list[Waiting]:
         """Oldest first."""
         bounds = (f"({after_us}", "+inf", "BYSCORE", "LIMIT", 0, limit, "WITHSCORES")

@@ -2,7 +2,7 @@
 -- An entry is (due by the wall clock, valid until by event time, added), then the id of the rule that added it.
 -- `mode` is 'put'; 'extend', which never shortens an entry; 'delete'; or 'revoke', which deletes only rule `value`'s.
 -- Takes the list's key and its guard (keys.py), then the mode, the entry, its value and the time.
--- Gives 1 if the entry was there, or else 0.
+-- Gives {the entry's value before, its value now}, with '' for none.
 local LIST_TIMES = require('constants').LIST_TIMES
 local call, unpack_at, sub, max, INF = redis.call, struct.unpack, string.sub, math.max, math.huge
 
@@ -15,7 +15,9 @@ local function lasts_until(packed)
   return (select(2, unpack_at('<dd', packed)))
 end
 
-if mode == 'revoke' and not (old and sub(old, LIST_TIMES + 1) == value) then return 0 end
+if mode == 'revoke' and not (old and sub(old, LIST_TIMES + 1) == value) then
+  return {old or '', old or ''}
+end
 if mode == 'delete' or mode == 'revoke' then
   call('HDEL', entries, entry)
   call('ZREM', schedule, entry)
@@ -37,4 +39,4 @@ local last = call('ZRANGE', schedule, -1, -1, 'WITHSCORES')[2]
 for _, key in ipairs(last and {entries, schedule} or {}) do
   if last == 'inf' then call('PERSIST', key) else call('PEXPIRE', key, max(1, last - now)) end
 end
-return old and 1 or 0
+return {old or '', call('HGET', entries, entry) or ''}

@@ -106,7 +106,7 @@ class ClusterStore(Store):
     async def publish(self, record: Record, timing: Timing, review: bool, log_from_ms: int | None) -> None:
         if review:
             await self._reviews.add(record.key, record.arrived_us)
-        await self._log([record], [] if review else [record], timing, log_from_ms)
+        await self._log([(record, record.stored)], [] if review else [record], timing, log_from_ms)
 
     async def place(self, plan: Plan, requests: Sequence[Request]) -> list[int]:
         calls = [
@@ -187,19 +187,29 @@ class ClusterStore(Store):
             markers = [_marker(key, f.record) for f in done for key in f.request.keys(plan.keys_at)]
             spending = self._link.run_each(scripts.SPEND, (_SPENT_MARKER_MS,), [Item(key, key, ()) for key in markers])
             unreviewed = [final.record for final in done if not final.review]
-            await self._log([final.record for final in done], unreviewed, plan.timing, log_from_ms)
+            await self._log([(final.record, final.stored) for final in done], unreviewed, plan.timing, log_from_ms)
             await spending  # A marker that this misses expires by itself.
         if errors := errors + [reply for reply in replaced if isinstance(reply, Exception)]:
             raise errors[0]
         return replaced
 
     async def _log(
-        self, records: Sequence[Record], unreviewed: Sequence[Record], timing: Timing, log_from_ms: int | None
+        self,
+        finals: Sequence[tuple[Record, bytes]],
+        unreviewed: Sequence[Record],
+        timing: Timing,
+        log_from_ms: int | None,
     ) -> None:
-        """Logs the records. Those that are `unreviewed` are from now on remembered for no longer than any other."""
+        """Logs records, given with their final forms. The `unreviewed` are then remembered no longer than any other."""
+        records, keys = [record for record, _ in finals], self._keys
         entries, oldest = list(map(_entry, records)), b"" if log_from_ms is None else b"%d" % log_from_ms
         arguments = (max(record.arrived_ms for record in records), oldest, timing.record_ttl_ms, PENDING_MS)
-        await self._link.run(scripts.LOG, [self._keys.cluster_pending, self._keys.log], [*arguments, *entries])
+        items = chain.from_iterable(
+            zip(entries, [stored if timing.journal_ms else b"" for _, stored in finals], strict=True)
+        )
+        await self._link.run(
+            scripts.LOG, [keys.cluster_pending, keys.log, keys.journal], [*arguments, timing.journal_ms, *items]
+        )
         for entry in entries if self._unnoted else ():
             self._unnoted.pop(entry, None)
         if timing.record_ttl_ms < _UNLOGGED_MS:

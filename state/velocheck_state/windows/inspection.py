@@ -7,7 +7,7 @@ from typing import NamedTuple
 from velocheck_state import scripts
 from velocheck_state.constants import NUMBERS, VALUES
 from velocheck_state.decisions.records import Record
-from velocheck_state.keys import DIGEST_BYTES, Keys, decisions_of, digest_in, with_guard
+from velocheck_state.keys import DIGEST_BYTES, Keys, decisions_of, digest_in, short_id, with_guard
 from velocheck_state.link import Link
 from velocheck_state.values import Value, unpack_value, unscale
 from velocheck_state.windows.model import DECISIONS_OF_CARD, Feature, Window
@@ -22,6 +22,7 @@ class ShownEvent(NamedTuple):
     time_ms: int
     value: Value
     is_current: bool
+    short_id: int
 
 
 class WindowEvents(NamedTuple):
@@ -76,7 +77,10 @@ class Inspector:
             end = shown[-1].time_ms
             inside = [e for e in shown if start is not None or e.time_ms > end - feature.window.length_ms]
             total, shown = total - len(shown) + len(inside), inside
-        events = [ShownEvent(e.time_ms, self._shown(feature, e.value), e.has_id(own_id)) for e in shown[-limit:]]
+        events = [
+            ShownEvent(e.time_ms, self._shown(feature, e.value), e.has_id(own_id), short_id(e.id))
+            for e in shown[-limit:]
+        ]
         return WindowEvents(end - feature.window.length_ms if start is None else start, end, total, events)
 
     async def heavy_hitters(

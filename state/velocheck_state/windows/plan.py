@@ -37,7 +37,7 @@ class Timing:
     With a `remember_ms` of 0, which only one node supports, ids are neither checked nor recorded. A replay has a
     `slack_ms`, which lengthens every TTL because event time may pass more slowly than the clock.
     It has no `deadline_ms`, after which a live event has been answered without Redis. Until the namespace has moved to
-    format 2, nothing is `compact`.
+    format 2, nothing is `compact`. With a `journal_ms`, final records go to the journal, which keeps them that long.
     """
 
     reorder_ms: int
@@ -49,6 +49,7 @@ class Timing:
     slack_ms: int = 0
     deadline_ms: int = 0
     compact: bool = False
+    journal_ms: int = 0
 
     @property
     def record_ttl_ms(self) -> int:

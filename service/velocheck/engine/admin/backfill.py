@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from velocheck.engine.outages import needs_redis
 from velocheck.engine.parsing import read_facts
+from velocheck.engine.records.archived import Archived
 from velocheck.engine.records.codec import Claim, read_final
 from velocheck.engine.records.event import parse_claim
 from velocheck.engine.records.facts import LaterFacts
@@ -13,6 +14,7 @@ from velocheck.engine.records.identity import agree, is_same_payment
 from velocheck.engine.records.unremembered import Unremembered
 from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.engine.rulesets.bound import NO_FACTS, Placement
+from velocheck.engine.rulesets.catalog import Description
 from velocheck.errors import Problem
 from velocheck_rules import Facts, Row
 from velocheck_state import History, Record, Request, State, id_digest
@@ -28,18 +30,25 @@ class _FileRow(NamedTuple):
     claim: Claim
     facts: dict[str, Any]
     key: bytes
+    received_us: int | None = None
 
 
 class Backfill:
     """Takes one file's events in time order. Those of one instant keep their order, and come before live events."""
 
     def __init__(
-        self, state: State, rules: ActiveRules, facts: LaterFacts, unremembered: Unremembered, event_type: str | None
+        self,
+        state: State,
+        rules: ActiveRules,
+        facts: LaterFacts,
+        unremembered: Unremembered,
+        event_type: str | None,
+        inexact_times: bool,
     ) -> None:
         self._state, self._active, self._facts, self._unremembered = state, rules, facts, unremembered
         self._rules, self._clock = rules.active, rules.active.mode.clock
         self._stream = self._rules.stream(event_type)
-        self._placement = Placement(self._rules, event_type, self._stream.histories, inexact_times=True)
+        self._placement = Placement(self._rules, event_type, self._stream.histories, inexact_times=inexact_times)
         self._rows = 0
         self._fed: set[History] = set()
 
@@ -64,6 +73,33 @@ class Backfill:
                 rows.append(_FileRow(at, body, claim, read_facts(facts), key))
             except Problem as problem:
                 results[at] = problem
+        for row, count in zip(rows, await self._place(rows), strict=True):
+            results[row.at] = count
+        self._rows += len(items)
+        return results
+
+    @needs_redis
+    async def restore(self, events: Sequence[Archived]) -> int:
+        """Takes archived events in order of arrival, with their present facts. Gives how many some history took."""
+        rows, schema = [], self._rules.description.schema(self._stream.event_type)
+        for at, event in enumerate(events):
+            old = event.claim
+            row = event.made_by.row_for(old.row, schema, old.event_type)
+            pins = None if old.event_type else (self._rules.ruleset.pins(row) or {}) | (old.pins or {})
+            claim = Claim(self._rules.ruleset.id, row, old.timed, pins, old.event_type)
+            key, facts = self._stream.record_key(id_digest(old.event_type, old.id)), event.outcome.facts._asdict()
+            rows.append(_FileRow(at, {}, claim, facts, key, old.received_us(event.record)))
+        return sum(count > 0 for count in await self._place(rows))
+
+    @needs_redis
+    async def restore_report(self, made_by: Description, claim: Claim, facts: Body) -> None:
+        """Applies again a report whose payment the archive never had."""
+        claim = Claim(
+            self._rules.ruleset.id, made_by.row_for(claim.row, self._rules.ruleset.transaction), True, claim.pins
+        )
+        await self._unremembered.report(self._rules, self._stream.record_key(id_digest(None, claim.id)), claim, facts)
+
+    async def _place(self, rows: Sequence[_FileRow]) -> list[int]:
         await self._active.prepare(self._rules)
         if self._placement.plan.timing != self._rules.timing:
             self._placement.plan.retime(self._rules.timing)
@@ -75,12 +111,10 @@ class Backfill:
             else await self._unknown(row, row.key in reported)
             for row, record in zip(rows, records, strict=True)
         ]
+        counts = []
         for start in range(0, len(rows), _EVENTS_IN_A_CALL):
-            counts = await self._state.store.place(self._placement.plan, requests[start : start + _EVENTS_IN_A_CALL])
-            for row, count in zip(rows[start:], counts, strict=False):
-                results[row.at] = count
-        self._rows += len(items)
-        return results
+            counts += await self._state.store.place(self._placement.plan, requests[start : start + _EVENTS_IN_A_CALL])
+        return counts
 
     @needs_redis
     async def finish(self, first_ms: int, last_ms: int) -> tuple[list[str], list[str]]:
@@ -99,12 +133,15 @@ class Backfill:
         """The record keys of the rows whose ids the service has had reports on, without knowing the payment."""
         if self._stream.event_type is not None or not self._rules.facts_read:
             return set()
+        rows = [row for row in rows if row.received_us is None]  # An archived event has had all its reports.
         found = await asyncio.gather(*[self._state.reports.get(row.key) for row in rows])
         return {row.key for row, reports in zip(rows, found, strict=True) if reports.version}
 
     async def _is_same(self, row: _FileRow, record: Record) -> bool:
         """The service may remember another event with the row's id."""
         claim, _ = read_final(record)
+        if row.received_us is not None:
+            return row.received_us == claim.received_us(record) and not claim.erased
         made_by = await self._active.catalog.of(claim.ruleset)
         if claim.event_type is None:
             return not claim.erased and is_same_payment(self._rules, made_by.named(claim.row), row.body)
@@ -113,9 +150,12 @@ class Backfill:
 
     async def _unknown(self, row: _FileRow, has_reports: bool) -> Request:
         """A history that has grown still holds its recent events, but under a TTL that is now too short."""
-        claim, t = row.claim, row.claim.timestamp
+        claim = row.claim
+        t = claim.timestamp if row.received_us is None else row.received_us // 1000
         reported = await self._unremembered.adopt(self._rules, row.key, claim, None) if has_reports else {}
-        request = self._request(claim, tuple(claim.row), NO_FACTS._replace(**row.facts | reported), self._rows + row.at)
+        request = self._request(
+            claim, tuple(claim.row), NO_FACTS._replace(**row.facts | reported), row.received_us or self._rows + row.at
+        )
         for history, at in self._placement.plan.value_at.items():
             standing = self._rules.standing[history.id]
             if reported and history.source.mutable:  # The reports' copies may have just been taken out.
@@ -134,6 +174,8 @@ class Backfill:
         first, outcome = read_final(record)
         facts, reported, t = outcome.facts, outcome.reports, first.timestamp
         news = {name: fact for name, fact in row.facts.items() if name not in reported and fact != getattr(facts, name)}
+        if row.received_us is not None:
+            news = {}
         if news:
             await self._facts.amend(record.key, news, row.body)
         request = self._request(row.claim, row.claim.row_at(t), facts._replace(**news), first.received_us(record))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from velocheck.answers import Decision, DecisionPage
 from velocheck.engine.outages import needs_redis
+from velocheck.engine.records.archived import Search
 from velocheck.engine.records.codec import read_claim, read_final, to_decision
 from velocheck.engine.records.facts import FinalRecord
 from velocheck.engine.rulesets.catalog import Catalog
@@ -19,17 +20,25 @@ _STEP = 25
 _DAY_MS = 86_400_000
 
 
-def _number(cursor: str) -> int:
+def cursor_number(cursor: str) -> int:
     if not (cursor.isascii() and cursor.isdigit() and len(cursor) <= 16):
         raise bad_field("cursor", "is not one that this listing gave")
     return int(cursor)
 
 
 class _Found(NamedTuple):
-    """One entry of a listing, and its decision if that is still remembered."""
+    """One entry of a listing, and its record if that is still remembered."""
 
     cursor: str
-    decision: Decision | None
+    record: Record | None
+
+
+def not_found() -> Problem:
+    return Problem(404, "no decision with this id is remembered")
+
+
+def card_of(search: Search) -> str | None:
+    return next((str(value) for name, value in search.values if name == "card_id"), None)
 
 
 class Decisions:
@@ -38,43 +47,21 @@ class Decisions:
     def __init__(self, state: State, catalog: Catalog, final: FinalRecord, clock: Clock) -> None:
         self._state, self._catalog, self._final, self._clock = state, catalog, final, clock
 
-    async def record(self, transaction_id: str) -> Record:
+    async def remembered(self, transaction_id: str) -> Record | None:
+        """Raises 404 for an erased card's, which the archive may not know of yet."""
         record = await self._final(self._state.keys.record(id_digest(None, transaction_id)))
-        if record is None or read_claim(record.claim).erased:
-            raise Problem(404, "no decision with this id is remembered")
+        if record and read_claim(record.claim).erased:
+            raise not_found()
         return record
 
-    @needs_redis
-    async def get(self, transaction_id: str) -> Decision:
-        decision = await self._decision(await self.record(transaction_id))
-        assert decision is not None
-        return decision
-
-    @needs_redis
-    async def search(
-        self,
-        card_id: str | None = None,
-        merchant_id: str | None = None,
-        decision: str | None = None,
-        rule: str | None = None,
-        cursor: str | None = None,
-        limit: int = 50,
-    ) -> DecisionPage:
-        """Newest first. A card has an index; the other filters go through the log. `rule` may be live or shadow."""
-
-        def matches(found: Decision) -> bool:
-            return (
-                (not card_id or card_id == found.transaction.get("card_id"))
-                and merchant_id in (None, found.transaction.get("merchant_id"))
-                and decision in (None, found.decision)
-                and rule in (None, *(hit.id for hit in found.rules + found.shadow))
-            )
-
+    async def find(self, search: Search, cursor: str | None, limit: int) -> DecisionPage:
+        """Newest first. A card has an index; the other filters go through the log."""
         page: dict[str, Decision] = {}
+        card_id = card_of(search)
         for _ in range(MAX_SCANNED // _STEP):
             entries = await (self._of_card(card_id, cursor) if card_id else self._logged(cursor, _STEP, backwards=True))
-            for cursor, found in entries:
-                if found and matches(found):
+            for cursor, record in entries:
+                if found := await self._decision(record, search):
                     page[found.id] = found
                     if len(page) == limit:
                         return DecisionPage(list(page.values()), cursor)
@@ -86,7 +73,8 @@ class Decisions:
     async def after(self, cursor: str | None, limit: int = 1000) -> DecisionPage:
         """Oldest first, for export. The cursor is always the place to go on from."""
         entries = await self._logged(cursor, limit)
-        return DecisionPage([found for _, found in entries if found], entries[-1].cursor if entries else cursor)
+        found = [await self._decision(record) for _, record in entries]
+        return DecisionPage(list(filter(None, found)), entries[-1].cursor if entries else cursor)
 
     @needs_redis
     async def lost_after(self, cursor: str) -> bool:
@@ -108,7 +96,7 @@ class Decisions:
 
     @needs_redis
     async def reviews(self, cursor: str | None = None, limit: int = 50) -> DecisionPage:
-        waiting = await self._state.reviews.page(_number(cursor or "0"), limit)
+        waiting = await self._state.reviews.page(cursor_number(cursor or "0"), limit)
         page = []
         for record in filter(None, await self._records([entry.key for entry in waiting])):
             if not read_final(record)[1].awaits_review:  # On a cluster, a verdict can overtake the queueing.
@@ -131,16 +119,16 @@ class Decisions:
         for at in range(0, len(entries), _STEP):
             step = entries[at : at + _STEP]
             for entry, record in zip(step, await self._records_of(step), strict=True):
-                found.append(_Found(entry.cursor, await self._decision(record)))
+                found.append(_Found(entry.cursor, record))
         return found
 
     async def _of_card(self, card_id: str, cursor: str | None) -> list[_Found]:
         inspector, found = self._state.inspector, []
-        entries = await inspector.decisions_of(card_id, _number(cursor) if cursor else None, _STEP)
+        entries = await inspector.decisions_of(card_id, cursor_number(cursor) if cursor else None, _STEP)
         for entry, record in zip(entries, await self._records([entry.key for entry in entries]), strict=True):
             record = record or await self._final(entry.key)
             is_current = record is not None and inspector.indexes(entry, record)
-            found.append(_Found(str(entry.order), await self._decision(record) if is_current else None))
+            found.append(_Found(str(entry.order), record if is_current else None))
         return found
 
     async def _records_of(self, entries: Sequence[Logged]) -> list[Record | None]:
@@ -153,8 +141,15 @@ class Decisions:
             found += await self._state.records.get_final(keys[at : at + _STEP])
         return found
 
-    async def _decision(self, record: Record | None) -> Decision | None:
+    async def _decision(self, record: Record | None, search: Search | None = None) -> Decision | None:
         if record is None:
             return None
         claim, outcome = read_final(record)
-        return None if claim.erased else to_decision(await self._catalog.of(claim.ruleset), claim, outcome, record)
+        if claim.erased:
+            return None
+        made_by = await self._catalog.of(claim.ruleset)
+        return (
+            to_decision(made_by, claim, outcome, record)
+            if not search or search.matches(made_by, claim, outcome)
+            else None
+        )

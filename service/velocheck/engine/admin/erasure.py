@@ -4,21 +4,26 @@ import asyncio
 import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
+from time import monotonic
 from typing import Any
 
 from velocheck.answers import Erasure
 from velocheck.engine.outages import needs_redis
 from velocheck.engine.parsing import READERS, read_field
+from velocheck.engine.records.archived import Archive, ArchiveAccess, ArchiveAway
 from velocheck.engine.records.codec import read_claim, read_final, write_claim, write_outcome
 from velocheck.engine.records.facts import FinalRecord
 from velocheck.engine.records.identity import blanked
+from velocheck.engine.records.notes import TEXT, ErasureNote, Notes, term
 from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.engine.rulesets.bound import BoundRules
 from velocheck.errors import bad_field
-from velocheck_rules import Value
+from velocheck_rules import Schema, Value
 from velocheck_state import Record, State
 
-_STEP = 100
+NAMING_FIELDS = ("id", "timestamp")
+"""The archive knows a payment by these, and cannot do without them."""
+_STEP, _PATIENCE_S = 100, 10.0
 
 
 class _SharedScan:
@@ -42,15 +47,17 @@ class _SharedScan:
 
 
 class Eraser:
-    def __init__(self, state: State, rules: ActiveRules, final: FinalRecord) -> None:
-        self._state, self._rules, self._final = state, rules, final
+    def __init__(
+        self, state: State, rules: ActiveRules, final: FinalRecord, archive: ArchiveAccess, notes: Notes
+    ) -> None:
+        self._state, self._rules, self._final, self._archive, self._notes = state, rules, final, archive, notes
         self._unindexed = _SharedScan(lambda: self._with_cards(self._unindexed_keys()))
         self._long_lived = _SharedScan(lambda: self._with_cards(state.reviews.long_lived()))
 
     @needs_redis
-    async def erase(self, field: str, raw: Any) -> Erasure:
+    async def erase(self, field: str, raw: Any, by: str | None = None) -> Erasure:
         rules, store = self._rules.active, self._state.store
-        value = _read_value(rules, field, raw)
+        value = read_value([*rules.ruleset.events.values(), rules.ruleset.transaction], field, raw)
         entity = self._state.keys.entity_of(field, value)
         # The entity goes first, so that an event which is being caught up with finds it erased. The card's index goes
         # last, so that an erasure which fails part way can be repeated.
@@ -58,7 +65,14 @@ class Eraser:
         if field == "card_id":
             decisions = await self._blank_decisions(value)
             await store.erase(entity, with_index=True)
-        return Erasure(erased, decisions, _unreachable(rules, field))
+        until_us, text = await store.erased_at(entity), term(TEXT, value) if isinstance(value, str) else None
+        note = ErasureNote(rules.mode.clock(), by, field, until_us, term(field, value), text)
+        await self._notes.add(note)
+        reader = self._archive.reader
+        unreachable = _unreachable(rules, field, reader is not None and field not in NAMING_FIELDS)
+        if reader and not await _is_erased_soon(reader, note):
+            unreachable.insert(0, "the archive, for now: it has this erasure, and is still working through it")
+        return Erasure(erased, decisions, unreachable)
 
     async def _blank_decisions(self, card_id: str) -> int:
         # These come first, since one that is finished meanwhile is then in the index.
@@ -102,9 +116,17 @@ class Eraser:
         return False
 
 
-def _read_value(rules: BoundRules, field: str, raw: Any) -> Any:
-    ruleset = rules.ruleset
-    schemas = (*ruleset.events.values(), ruleset.transaction)
+async def _is_erased_soon(archive: Archive, note: ErasureNote) -> bool:
+    """The follower erases from the archive. An erasure that has not even reached it might expire, and so is refused."""
+    give_up = monotonic() + _PATIENCE_S
+    while not (done := await archive.is_erased(note.term, note.until_us)) and monotonic() < give_up:
+        await asyncio.sleep(0.05)
+    if done is None:
+        raise ArchiveAway("is behind, so the value has been erased only from Redis")
+    return done
+
+
+def read_value(schemas: Sequence[Schema], field: str, raw: Any) -> Any:
     types = {name: kind for schema in schemas for name, kind in zip(schema.names, schema.types, strict=True)}
     if field not in types:
         raise bad_field("field", f"expected one of {', '.join(types)}")
@@ -114,7 +136,8 @@ def _read_value(rules: BoundRules, field: str, raw: Any) -> Any:
     return value.upper() if field == "currency" else value
 
 
-def _unreachable(rules: BoundRules, field: str) -> list[str]:
+def _unreachable(rules: BoundRules, field: str, archived: bool) -> list[str]:
+    """`archived` says that the archive finds the events with the value, and through them its other keys."""
     mentions = re.compile(rf"\b{re.escape(field)}\b").search
     notes = []
     for name, feature in rules.features.items():
@@ -122,7 +145,8 @@ def _unreachable(rules: BoundRules, field: str) -> list[str]:
         if source.by == (field,):
             continue
         if any(map(mentions, source.by)):
-            notes.append(f"feature {name}: its key is a digest of {', '.join(source.by)}")
+            only = ", so only those of archived events are reached" if archived else ""
+            notes.append(f"feature {name}: its key is a digest of {', '.join(source.by)}{only}")
         elif any(map(mentions, feature.lookup)):
             notes.append(f"feature {name}: it is kept under {', '.join(source.by)}, so erase that field too")
         elif source.of and mentions(source.of):
@@ -131,11 +155,15 @@ def _unreachable(rules: BoundRules, field: str) -> list[str]:
     notes += [
         f"remembered {name} events that have this {field}: they go after keep_decisions"
         for name, schema in rules.ruleset.events.items()
-        if field in schema.names
+        if field in schema.names and not archived
     ]
-    if field != "card_id":
-        notes.append(f"remembered decisions that have this {field}: they go after keep_decisions, or their review")
-    else:
+    if field == "card_id":
         notes.append("each payment's id, time and decision, by which a retry is known: they go after keep_decisions")
+    elif not archived:
+        notes.append(f"remembered decisions that have this {field}: they go after keep_decisions, or their review")
+    if rules.timing.journal_ms and not archived:
+        notes.append(
+            "the archive, if there is one: it keeps ids and timestamps, and this server cannot confirm the rest"
+        )
     notes.append("a digest of the value, which keeps late feedback and backfills from bringing it back")
     return [*notes, "exports, backups, and Redis's append-only file until its next rewrite"]

@@ -1,16 +1,17 @@
 """What lies behind a feature: the events in a window, and a sketch's heavy hitters."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from velocheck.answers import HeavyHitter, Timeline, TimelineEvent
 from velocheck.engine.parsing import READERS, TIMESTAMP, read_field
-from velocheck.engine.records.codec import read_claim
+from velocheck.engine.records.archived import ArchiveAccess, ArchiveAway, Archived
 from velocheck.engine.rulesets.bound import NO_FACTS, BoundRules
-from velocheck.engine.rulesets.catalog import Catalog, show
+from velocheck.engine.rulesets.catalog import show
 from velocheck.errors import Problem, bad_field
 from velocheck_rules import format_time
-from velocheck_state import Feature, Inspector, Record
+from velocheck_state import Feature, Inspector
 
 
 def _feature(rules: BoundRules, name: str) -> Feature:
@@ -20,18 +21,27 @@ def _feature(rules: BoundRules, name: str) -> Feature:
 
 
 async def timeline(
-    inspector: Inspector, rules: BoundRules, record: Record, catalog: Catalog, name: str, limit: int
+    inspector: Inspector, rules: BoundRules, payment: Archived, archive: ArchiveAccess, name: str, limit: int
 ) -> Timeline:
     feature = _feature(rules, name)
     if feature.history.is_sketch or feature.block:
         raise bad_field("feature", "a sketch or a block of N keeps no timeline of past windows")
-    claim = read_claim(record.claim)
+    claim, record = payment.claim, payment.record
     plan = inspector.plan_for(feature, rules.timing)
-    row = (await catalog.of(claim.ruleset)).row_for(claim.row, rules.ruleset.transaction)
+    row = payment.made_by.row_for(claim.row, rules.ruleset.transaction)
     inputs = rules.extractor(None, plan)(row, NO_FACTS, claim.pins)
     window = await inspector.window(feature, plan, inputs, record, claim.timestamp, limit)
     kind = feature.source.of_type or "number"
-    events = [TimelineEvent(format_time(t), show(value, kind), current) for t, value, current in window.events]
+    ids = [claim.id if event.is_current else None for event in window.events]
+    if window.events and (reader := archive.reader):
+        with suppress(ArchiveAway):
+            wanted = [(event.time_ms, event.short_id) for event in window.events]
+            names = await reader.names(wanted, feature.source.event_type, archive.since_us)
+            ids = [own or found for own, found in zip(ids, names, strict=True)]
+    events = [
+        TimelineEvent(format_time(event.time_ms), show(event.value, kind), event.is_current, event_id)
+        for event, event_id in zip(window.events, ids, strict=True)
+    ]
     return Timeline(name, format_time(window.start_ms), format_time(window.end_ms), window.total, events)
 
 

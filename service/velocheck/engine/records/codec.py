@@ -25,6 +25,7 @@ class Claim(msgspec.Struct, array_like=True, gc=False):
 
     `received_ms` is set for an event that waited in a worker's queue, and so was received before it reached Redis.
     `erased` is set once its card has been erased: it is a digest by which a retry can still be recognised.
+    `blanked` names the other fields that have been erased from it.
     """
 
     ruleset: str
@@ -34,6 +35,7 @@ class Claim(msgspec.Struct, array_like=True, gc=False):
     event_type: str | None = None
     received_ms: int | None = None
     erased: str | None = None
+    blanked: Sequence[str] = ()
 
     @property
     def id(self) -> str:
@@ -96,7 +98,7 @@ _TO_HEX, _FROM_HEX = bytes.maketrans(_NUMERIC, _HEX), bytes.maketrans(_HEX, _NUM
 
 def write_claim(claim: Claim) -> bytes:
     """Fields that have their default are left off the end."""
-    if claim.received_ms or claim.erased:
+    if claim.received_ms or claim.erased or claim.blanked:
         return to_json(claim)
     if claim.pins or claim.event_type:
         return to_json((claim.ruleset, claim.row, claim.timed, claim.pins, claim.event_type))

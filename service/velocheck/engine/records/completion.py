@@ -5,10 +5,20 @@ from typing import Any, NamedTuple
 
 from velocheck.engine.outages import FAULTS
 from velocheck.engine.parsing import Parser, read_string
-from velocheck.engine.records.codec import Claim, Outcome, Reply, read_claim, read_final, to_reply
+from velocheck.engine.records.codec import (
+    Claim,
+    Outcome,
+    Reply,
+    read_claim,
+    read_final,
+    to_reply,
+    write_claim,
+    write_outcome,
+)
 from velocheck.engine.records.event import Additions, Event
 from velocheck.engine.records.facts import FinalRecord, LaterFacts
 from velocheck.engine.records.identity import blanked, check_retry
+from velocheck.engine.records.notes import OriginalNote
 from velocheck.engine.records.unremembered import Unremembered
 from velocheck.engine.records.writer import RecordWriter
 from velocheck.engine.rulesets.active import ActiveRules
@@ -68,11 +78,16 @@ class Completion:
             if not record.is_new:
                 await state.reviews.linger(record.key, now_ms, rules.timing.remember_ms)
             if await self._card_erased_since(rules.description, claim, received_us):
+                whole = record.successor(write_claim(claim), write_outcome(outcome))
+                await self._facts.notes.add(OriginalNote(now_ms, None, whole.hex()))  # Its other keys still count it.
                 (claim, outcome), additions = blanked(rules.description, claim, outcome), ()
         for at, entry in additions:
             rule = rules.ruleset.rules[at]
             assert rule.add_to is not None
-            await state.lists.add(rule.add_to.list, entry, now_ms, claim.timestamp, rule.add_to.for_ms, rule.id)
+            change = await state.lists.add(
+                rule.add_to.list, entry, now_ms, claim.timestamp, rule.add_to.for_ms, rule.id
+            )
+            await self._facts.notes.list_changed(now_ms, f"rule {rule.id}", rule.add_to.list, entry, change)
 
         if not rules.mode.remember or await self._writer.write(event, record, claim, outcome):
             return outcome

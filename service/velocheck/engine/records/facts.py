@@ -11,6 +11,7 @@ from typing import Any
 from velocheck.engine.parsing import READERS, read_field
 from velocheck.engine.records.codec import Claim, read_final, write_outcome
 from velocheck.engine.records.identity import is_same_payment
+from velocheck.engine.records.notes import Notes, ReportNote
 from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.engine.rulesets.bound import BoundRules
 from velocheck.engine.rulesets.catalog import Description
@@ -24,6 +25,7 @@ FinalRecord = Callable[[bytes], Awaitable[Record | None]]
 class LaterFacts:
     def __init__(self, state: State, rules: ActiveRules, final: FinalRecord) -> None:
         self._state, self._rules, self._final = state, rules, final
+        self.notes = Notes(state.journal, rules)
 
     async def remembered(self, key: bytes, sent: Mapping[str, Any] | None) -> Record | None:
         """The id's final record, unless it is erased, or the transaction as `sent` is another payment with that id."""
@@ -34,7 +36,9 @@ class LaterFacts:
                 return record
         return None
 
-    async def amend(self, key: bytes, report: Mapping[str, Any], sent: Mapping[str, Any] | None = None) -> Facts | None:
+    async def amend(
+        self, key: bytes, report: Mapping[str, Any], sent: Mapping[str, Any] | None = None, by: str | None = None
+    ) -> Facts | None:
         """Applies reported facts to a transaction, and gives all its facts. None if it is not `remembered`.
 
         An empty report puts every history right.
@@ -42,17 +46,29 @@ class LaterFacts:
         """
         while record := await self.remembered(key, sent):
             claim, outcome = read_final(record)
+            # The time is taken between reading and replacing, so it puts racing reports in their true order.
+            note = ReportNote(
+                self._rules.active.mode.clock(),
+                by,
+                claim.id,
+                claim.timestamp,
+                record.version,
+                dict(report),
+                outcome.reports,
+            )
             outcome.take(report)
             made_by, placed, facts = await self._rules.catalog.of(claim.ruleset), set[History](), outcome.facts
             await self._rules.meet(claim.ruleset, record.arrived_ms)
             for rules in self._rules.recent:  # A rule change may yet be rolled back, or not have reached everyone.
-                row, unknown = _row_now(made_by, claim, rules.ruleset.transaction, sent)
+                row, unknown = row_now(made_by, claim, rules.ruleset.transaction, sent)
                 # The other histories are left alone, since these facts may be older than another report's.
                 concerned = {h for h, read in rules.facts_read.items() if not (report and read.isdisjoint(report))}
                 histories = {h for h in concerned - placed if unknown.isdisjoint(rules.fields_read[h])}
                 await self.place(rules, row, claim.pins, facts, claim.received_us(record), histories)
                 placed |= histories
             if await self._state.records.replace(record, record.successor(record.claim, write_outcome(outcome))):
+                if report:
+                    await self.notes.add(note)
                 return facts
         return None
 
@@ -78,9 +94,7 @@ class LaterFacts:
         await self._state.store.place(plan, [request])
 
 
-def _row_now(
-    made_by: Description, claim: Claim, schema: Schema, sent: Mapping[str, Any] | None
-) -> tuple[Row, set[str]]:
+def row_now(made_by: Description, claim: Claim, schema: Schema, sent: Mapping[str, Any] | None) -> tuple[Row, set[str]]:
     """A remembered transaction under today's schema, and the fields of it that cannot be known."""
     row, lacking = made_by.row_for(claim.row, schema), made_by.lacks(schema)
     if sent is None or not lacking:

@@ -2,19 +2,24 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
 from velocheck.answers import FeedbackReceipt
 from velocheck.engine.parsing import as_object, read_facts, read_field, read_string
+from velocheck.engine.records.archived import ArchiveAccess, ArchiveAway, Archived
 from velocheck.engine.records.codec import Claim, read_final
 from velocheck.engine.records.event import parse_claim
-from velocheck.engine.records.facts import LaterFacts
-from velocheck.engine.records.unremembered import Unremembered
+from velocheck.engine.records.facts import LaterFacts, row_now
+from velocheck.engine.records.identity import is_same_payment
+from velocheck.engine.records.notes import ReportNote
+from velocheck.engine.records.unremembered import Known, Unremembered
 from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.engine.rulesets.bound import BoundRules
 from velocheck.errors import Problem, bad_field
-from velocheck_state import State, id_digest
+from velocheck.times import parse_time
+from velocheck_state import SENDER_SKEW_MS, State, id_digest
 
 MayBeQueued = Callable[[bytes], Awaitable[bool]]
 """Whether the event with this record key may be waiting in some worker's catch-up queue."""
@@ -23,8 +28,8 @@ MayBeQueued = Callable[[bytes], Awaitable[bool]]
 class Report:
     """One piece of feedback, checked."""
 
-    def __init__(self, body: Mapping[str, Any]) -> None:
-        body = as_object(body)
+    def __init__(self, body: Mapping[str, Any], by: str | None = None) -> None:
+        body, self.by = as_object(body), by
         self.id: str = read_field(body, "id", read_string)
         if self.id is None:
             raise bad_field("id", "is required")
@@ -34,6 +39,13 @@ class Report:
         self.transaction = body.get("transaction")
         if self.transaction is not None and not isinstance(self.transaction, Mapping):
             raise bad_field("transaction", "expected the transaction as it was sent, as an object")
+
+    @property
+    def timestamp(self) -> int | None:
+        """That of the transaction that came with the report, if it has a readable one."""
+        with suppress(Problem):
+            return read_field(self.transaction or {}, "timestamp", parse_time)  # type: ignore[no-any-return]
+        return None
 
     def original(self, rules: BoundRules) -> Claim:
         """The transaction that came with the report."""
@@ -49,7 +61,10 @@ class Report:
 
 
 class Reporter:
-    def __init__(self, state: State, rules: ActiveRules, facts: LaterFacts, unremembered: Unremembered) -> None:
+    def __init__(
+        self, state: State, rules: ActiveRules, facts: LaterFacts, unremembered: Unremembered, archive: ArchiveAccess
+    ) -> None:
+        self._archive = archive
         self._state, self._rules, self._facts, self._unremembered = state, rules, facts, unremembered
         self._turns: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
@@ -57,18 +72,27 @@ class Reporter:
         """Reports on one id take turns. At once, each would make all the others start again."""
         key = self._state.keys.record(id_digest(None, report.id))
         async with self._turns.setdefault(key, asyncio.Lock()):
+            if payment := await self._earlier_payment(key, report):
+                return await self._to_archived(key, report, payment)
             if receipt := await self._to_remembered(key, report):
                 return receipt
+            if report.transaction is None and may_be_queued:
+                if await may_be_queued(key):
+                    raise Problem(503, "the transaction may still be waiting to be counted: try again shortly")
+                if receipt := await self._to_remembered(key, report):  # It has just left its queue.
+                    return receipt
+            if payment := await self._archived_payment(report):
+                # It may have been counted and archived since Redis was asked.
+                is_new = await self._facts.remembered(key, payment.fields)
+                return (is_new and await self._to_remembered(key, report)) or await self._to_archived(
+                    key, report, payment
+                )
             if report.transaction is not None:
                 return await self._to_unremembered(key, report)
-            if may_be_queued and await may_be_queued(key):
-                raise Problem(503, "the transaction may still be waiting to be counted: try again shortly")
-            if may_be_queued and (receipt := await self._to_remembered(key, report)):  # It has just left its queue.
-                return receipt
         raise Problem(404, "id: is not remembered; send the original transaction, with its timestamp, too", "id")
 
     async def _to_remembered(self, key: bytes, report: Report) -> FeedbackReceipt | None:
-        facts, rules = await self._facts.amend(key, report.facts, report.transaction), self._rules.active
+        facts, rules = await self._facts.amend(key, report.facts, report.transaction, report.by), self._rules.active
         if facts is None:
             return None
         if "fraud" in report.facts and not rules.mode.replay:
@@ -78,13 +102,53 @@ class Reporter:
     async def _to_unremembered(self, key: bytes, report: Report) -> FeedbackReceipt:
         rules = self._rules.active
         claim = report.original(rules)
-        placed_at = await self._unremembered.report(rules, key, claim, report.facts)
+        placed = await self._unremembered.report(rules, key, claim, report.facts)
         # The payment may have been counted meanwhile, too soon to see this report.
         if record := await self._facts.remembered(key, report.transaction):
             counted, _ = read_final(record)
             claim.row = claim.row_at(counted.timestamp)
             await self._unremembered.adopt(rules, key, claim, counted.received_us(record))
-            await self._unremembered.vacate(rules, claim, placed_at, counted.timestamp)
+            await self._unremembered.vacate(rules, claim, placed.timestamp, counted.timestamp)
             if receipt := await self._to_remembered(key, report):
                 return receipt
+        claim.row = claim.row_at(placed.timestamp)
+        about = (report.id, placed.timestamp, placed.version)
+        await self._facts.notes.add(ReportNote(placed.at_ms, report.by, *about, report.facts, placed.before, claim))
         return FeedbackReceipt(report.id, False, report.facts)
+
+    async def _earlier_payment(self, key: bytes, report: Report) -> Archived | None:
+        """The archived payment that a report names by its time, when a later one like it has taken over the id."""
+        if self._archive.reader and (timestamp := report.timestamp) is not None:
+            record = await self._facts.remembered(key, report.transaction)
+            if record and abs(read_final(record)[0].timestamp - timestamp) > SENDER_SKEW_MS:
+                with suppress(ArchiveAway):
+                    found = await self._archive.payments(report.id)
+                    return next((payment for payment in found if payment.claim.timestamp == timestamp), None)
+        return None
+
+    async def _archived_payment(self, report: Report) -> Archived | None:
+        """A report that has the whole transaction can do without an archive that is away."""
+        rules, sent = self._rules.active, report.transaction
+        try:
+            found = await self._archive.payments(report.id)
+        except ArchiveAway:
+            if report.timestamp is None:
+                raise
+            return None
+        found = [payment for payment in found if sent is None or is_same_payment(rules, payment.fields, sent)]
+        found = [payment for payment in found if payment.claim.timestamp == report.timestamp] or found
+        if len(found) > 1:
+            cause = f"{len(found)} archived payments have this id; send the transaction, with its timestamp, too"
+            raise Problem(409, f"id: {cause}", "id")
+        return found[0] if found else None
+
+    async def _to_archived(self, key: bytes, report: Report, payment: Archived) -> FeedbackReceipt:
+        rules, first, outcome = self._rules.active, payment.claim, payment.outcome
+        row, lacking = row_now(payment.made_by, first, rules.ruleset.transaction, report.transaction)
+        known = Known(outcome.facts, first.received_us(payment.record), lacking)
+        placed = await self._unremembered.report(
+            rules, key, Claim(rules.ruleset.id, row, True, first.pins), report.facts, known
+        )
+        about, before = (report.id, first.timestamp, placed.version), outcome.reports | placed.before
+        await self._facts.notes.add(ReportNote(placed.at_ms, report.by, *about, report.facts, before))
+        return FeedbackReceipt(report.id, True, placed.facts._asdict())

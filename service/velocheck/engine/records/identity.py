@@ -1,9 +1,12 @@
 """Whether two things with the same id are about one payment. An id that was forgotten can be used again."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
+
+from msgspec.structs import replace
 
 from velocheck.engine.parsing import READERS, read_amount, read_field
 from velocheck.engine.records.codec import Claim, Outcome
@@ -26,7 +29,9 @@ def check_retry(first: Claim, first_rules: Description, retry: Claim, retry_rule
         return
     first_fields = first_rules.fields(first.row, first.event_type)
     for (name, kind), value in retry_rules.fields(retry.row, retry.event_type).items():
-        if first_fields.get((name, kind), value) != value and (name != "timestamp" or (first.timed and retry.timed)):
+        if name in first.blanked or (name == "timestamp" and not (first.timed and retry.timed)):
+            continue
+        if first_fields.get((name, kind), value) != value:
             raise Problem(409, f"id: was sent before with another {name}; a retry must repeat the same values", "id")
 
 
@@ -58,6 +63,24 @@ def blanked(made_by: Description, claim: Claim, outcome: Outcome) -> tuple[Claim
         Claim(claim.ruleset, row, claim.timed, erased=_essence(fields)),
         Outcome(outcome.decision, outcome.score, fired, warnings=["erased"], features=features),
     )
+
+
+def without_text(outcome: Outcome, is_erased: Callable[[str], bool], texts: Iterable[str] = ()) -> Outcome:
+    """Blanks the features whose value `is_erased`. Those values and the `texts` are also taken out of the reasons."""
+    gone = {value for value in outcome.features if isinstance(value, str) and is_erased(value)}
+    features = [None if isinstance(value, str) and value in gone else value for value in outcome.features]
+    spellings = "|".join(map(re.escape, sorted(filter(None, gone.union(texts)), key=len, reverse=True)))
+
+    def reasons(hits: Sequence[tuple[int, str | None]]) -> list[tuple[int, str | None]]:
+        pattern = rf"(?<![^\W_])(?:{spellings})(?![^\W_])"
+        return [(at, re.sub(pattern, "[erased]", why) if why and spellings else why) for at, why in hits]
+
+    return replace(outcome, features=features, fired=reasons(outcome.fired), shadow=reasons(outcome.shadow))
+
+
+def without_field(made_by: Description, claim: Claim, name: str) -> Claim:
+    row = [None if each == name else value for each, value in made_by.named(claim.row, claim.event_type).items()]
+    return replace(claim, row=row, blanked=[*claim.blanked, name])
 
 
 def _essence(fields: Fields) -> str:

@@ -5,7 +5,7 @@ about the same event whatever their timestamps. If the payment arrives after all
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -31,6 +31,24 @@ class Payment(msgspec.Struct, array_like=True):
     facts: dict[str, Any]
 
 
+class Known(NamedTuple):
+    """What the archive has on a payment, and the fields declared since that it is `lacking`."""
+
+    facts: Facts
+    received_us: int
+    lacking: set[str]
+
+
+class Placed(NamedTuple):
+    """The time at which a report put its payment, when and on which version it was stored, and the facts."""
+
+    timestamp: int
+    at_ms: int
+    version: int
+    before: dict[str, Any]
+    facts: Facts
+
+
 _decode = msgspec.msgpack.Decoder(list[Payment]).decode
 
 
@@ -38,25 +56,40 @@ class Unremembered:
     def __init__(self, state: State, facts: LaterFacts) -> None:
         self._state, self._facts = state, facts
 
-    async def report(self, rules: BoundRules, key: bytes, claim: Claim, facts: Mapping[str, Any]) -> int:
-        """Keeps the facts, and applies them to the features that read no others. Gives the time that it used."""
-        await self._state.reports.expect_payment()
+    async def report(
+        self, rules: BoundRules, key: bytes, claim: Claim, facts: Mapping[str, Any], known: Known | None = None
+    ) -> Placed:
+        """Keeps the facts, and applies them to the features that read no others, or with what is `known` to all."""
+        if not known:
+            await self._state.reports.expect_payment()
         while True:
-            version, payments, payment = await self._read(rules, key, claim)
+            version, payments, payment = await self._read(rules, key, claim, bool(known))
             if payment is None:
-                payment = await self._first_report(rules, claim, taken={other.timestamp for other in payments})
+                if known:
+                    payment = Payment(_identity(rules, claim, True), claim.timestamp, known.received_us, True, {})
+                else:
+                    payment = await self._first_report(rules, claim, taken={other.timestamp for other in payments})
                 payments.append(payment)
+            at_ms, before = rules.mode.clock(), dict(payment.facts)
             payment.facts.update(facts)
             if await self._write(rules, key, version, payments):
                 break
-        histories = [history for history, read in rules.facts_read.items() if read <= facts.keys()]
+        histories = [
+            history
+            for history, read in rules.facts_read.items()
+            if (
+                known.lacking.isdisjoint(rules.fields_read[history]) and not read.isdisjoint(facts)
+                if known
+                else read <= facts.keys()
+            )
+        ]
         while True:
-            row = claim.row_at(payment.timestamp)
-            await self._facts.place(rules, row, claim.pins, Facts(**payment.facts), payment.received_us, histories)
+            row, now = claim.row_at(payment.timestamp), (known.facts if known else Facts())._replace(**payment.facts)
+            await self._facts.place(rules, row, claim.pins, now, payment.received_us, histories)
             # Another worker's report may have been stored later and placed sooner. The one stored last must win.
-            _, _, latest = await self._read(rules, key, claim)
+            _, _, latest = await self._read(rules, key, claim, bool(known))
             if latest is None or latest == payment:
-                return payment.timestamp
+                return Placed(payment.timestamp, at_ms, version, before, now)
             await self.vacate(rules, claim, payment.timestamp, latest.timestamp)
             payment = latest
 
@@ -66,7 +99,7 @@ class Unremembered:
         The caller must then place the payment by those facts.
         """
         while True:
-            version, payments, payment = await self._read(rules, key, claim)
+            version, payments, payment = await self._read(rules, key, claim, received_us is not None)
             if payment is None:
                 return {}
             if payment.held:  # At another time, a live payment is a new one, and a file's row is the one held.
@@ -93,12 +126,14 @@ class Unremembered:
         received_us = (held and held.arrived_us) or _us(timestamp)
         return Payment(_identity(rules, claim), timestamp, received_us, held is not None, {})
 
-    async def _read(self, rules: BoundRules, key: bytes, claim: Claim) -> tuple[int, list[Payment], Payment | None]:
+    async def _read(
+        self, rules: BoundRules, key: bytes, claim: Claim, timed: bool = False
+    ) -> tuple[int, list[Payment], Payment | None]:
         """The stored version, the payments with the claim's id, and the one of them that is the claim's."""
         version, content = await self._state.reports.get(key)
         if not version:
             return 0, [], None
-        payments, own = _decode(content), _identity(rules, claim)
+        payments, own = _decode(content), _identity(rules, claim, timed)
         return version, payments, next((payment for payment in payments if agree(payment.identity, own)), None)
 
     async def _write(self, rules: BoundRules, key: bytes, version: int, payments: list[Payment]) -> bool:
@@ -107,8 +142,9 @@ class Unremembered:
         return await self._state.reports.replace(key, version, msgspec.msgpack.encode(payments[-MAX_PAYMENTS:]), ttl_ms)
 
 
-def _identity(rules: BoundRules, claim: Claim) -> dict[str, str]:
-    return identity(rules, rules.description.named(claim.row))
+def _identity(rules: BoundRules, claim: Claim, timed: bool = False) -> dict[str, str]:
+    """The archive tells apart payments that differ only in their time."""
+    return identity(rules, rules.description.named(claim.row)) | ({"timestamp": str(claim.timestamp)} if timed else {})
 
 
 def _us(timestamp: int) -> int:

@@ -13,6 +13,7 @@ from velocheck_rules import Facts, Row, RuleSet
 from velocheck_state import (
     DECISIONS_OF_CARD,
     FORMAT,
+    JOURNAL_MS,
     Agreement,
     History,
     Plan,
@@ -87,6 +88,7 @@ class BoundRules:
             self.wanted_ms,
             slack_ms=state.slack_ms,
             deadline_ms=0 if mode.replay else settings.deadline_ms,
+            journal_ms=max(remember_ms, JOURNAL_MS) if settings.keep_archive_ms and not mode.replay else 0,
         )
         self.deadline_s = settings.deadline_ms / 1000
         self.description = Description.of(ruleset, list(self.wanted_ms))

@@ -63,13 +63,13 @@ class Description:
         types = self.public["fields"] if event_type is None else self.events[event_type]
         return dict(zip(types.items(), row, strict=True))
 
-    def named(self, row: Sequence[Value]) -> dict[str, Value]:
-        """The values of one of this rule set's transactions, by name."""
-        return dict(zip(self.public["fields"], row, strict=True))
+    def named(self, row: Sequence[Value], event_type: str | None = None) -> dict[str, Value]:
+        """The values of one of this rule set's rows, by name."""
+        return dict(zip(self.public["fields"] if event_type is None else self.events[event_type], row, strict=True))
 
-    def row_for(self, row: Sequence[Value], schema: Schema) -> Row:
-        """A transaction's values under another rule set's schema. Those that this one `lacks` are missing."""
-        return tuple(map(self.fields(row).get, zip(schema.names, schema.types, strict=True)))
+    def row_for(self, row: Sequence[Value], schema: Schema, event_type: str | None = None) -> Row:
+        """An event's values under another rule set's schema. Those that this one `lacks` are missing."""
+        return tuple(map(self.fields(row, event_type).get, zip(schema.names, schema.types, strict=True)))
 
     def lacks(self, schema: Schema) -> set[str]:
         """The fields of another rule set's transactions that are not declared here, or not with the same type."""

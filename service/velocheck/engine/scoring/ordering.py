@@ -37,6 +37,7 @@ class Record(NamedTuple):
 
 class Feedback(NamedTuple):
     body: Mapping[str, Any]
+    by: str | None = None
 
 
 Step = Score | Record | Feedback
@@ -164,7 +165,7 @@ class Run:
 
     async def _report(self, at: int, step: Feedback) -> None:
         try:
-            report = Report(step.body)
+            report = Report(step.body, step.by)
         except Problem as problem:
             self._results[at] = problem
             return

@@ -11,10 +11,10 @@ local function live_at_least(key, ttl, may_be_new)
   end
 end
 
--- Gives the command that adds `ids` to the log as the entry `entry`, and trims the log to about the time `oldest`.
-local function add_to_log(log, oldest, entry, ids)
-  if KVROCKS then return 'XADD', log, 'MINID', oldest, entry, 'ids', ids end
-  return 'XADD', log, 'MINID', '~', oldest, entry, 'ids', ids
+-- Gives the command that adds these fields to a stream as the entry `entry`, and trims it to about the time `oldest`.
+local function add_to_stream(stream, oldest, entry, ...)
+  if KVROCKS then return 'XADD', stream, 'MINID', oldest, entry, ... end
+  return 'XADD', stream, 'MINID', '~', oldest, entry, ...
 end
 
 -- How many members of a sorted set are at or after `bound`. Kvrocks walks those that it counts, so it takes the side
@@ -29,4 +29,4 @@ local function start_of(key, length)
   return call('GETRANGE', key, 0, length - 1) or ''
 end
 
-return {start_of = start_of, live_at_least = live_at_least, add_to_log = add_to_log, count_from = count_from}
+return {start_of = start_of, live_at_least = live_at_least, add_to_stream = add_to_stream, count_from = count_from}

@@ -1,0 +1,50 @@
+"""The audit trail: the notes that record a change, the newest first."""
+
+from itertools import islice
+from typing import Any
+
+import sqlalchemy as sa
+
+from velocheck.archive import index
+from velocheck.archive.rows import audit_term, what_changed
+from velocheck.archive.schema import entries
+from velocheck.engine.admin.lists import shown
+from velocheck.engine.records.notes import ErasureNote, ListNote, Note, ReportNote, SetupNote, read_note
+from velocheck.reports import AuditEntry, AuditPage
+from velocheck_rules import format_time
+from velocheck_state import Entry
+
+
+def audit_page(connection: sa.Connection, what: str | None, before: int | None, limit: int, since_us: int) -> AuditPage:
+    first, last = index.extent(connection)
+    steps = index.newest(
+        connection, [audit_term(what)], max(first, since_us), last if before is None else min(last, before - 1)
+    )
+    seqs = list(islice((seq for found, _ in steps for seq in found), limit))
+    contents = connection.scalars(
+        sa.select(entries.c.content).where(entries.c.seq.in_(seqs)).order_by(entries.c.seq.desc())
+    )
+    return AuditPage(
+        [_entry(read_note(content)) for content in contents], str(seqs[-1]) if len(seqs) == limit else None
+    )
+
+
+def _entry(note: Note) -> AuditEntry:
+    parts: tuple[Any, Any, Any] = ({}, None, None)
+    match note:
+        case ListNote():
+            parts = ({"list": note.list, "entry": note.entry}, _listed(note.before), _listed(note.after))
+        case ReportNote():
+            parts = ({"id": note.id, "timestamp": format_time(note.timestamp)}, note.before, note.before | note.facts)
+        case ErasureNote():
+            parts = ({"field": note.field}, None, None)
+        case SetupNote():
+            parts = ({}, note.before, note.after)
+    return AuditEntry(format_time(note.at_ms), note.by, str(what_changed(note)), *parts)
+
+
+def _listed(entry: Entry | None) -> dict[str, str | None] | None:
+    if entry is None:
+        return None
+    listed = shown(entry)
+    return {"added": listed.added, "expires": listed.expires, "rule": listed.rule}

@@ -1,0 +1,140 @@
+"""Entries as the engine's objects: events with their reports, and notes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from velocheck.answers import from_json
+from velocheck.archive.schema import Kind, entries, rulesets
+from velocheck.engine.records.archived import Archived
+from velocheck.engine.records.codec import Outcome, read_final
+from velocheck.engine.records.identity import agree
+from velocheck.engine.records.notes import ReportNote, read_note
+from velocheck.engine.rulesets.catalog import Description
+from velocheck_state import MAX_AHEAD_MS, Record, id_digest, parse_record, short_id
+
+Row = sa.Row[*tuple[Any, ...]]
+_DESCRIPTIONS_KEPT = 256
+_AT_ONCE = 2000
+_ESSENCE = ("card_id", "merchant_id", "amount")
+
+
+class Gathered(NamedTuple):
+    """`orphans` are the reports that are about none of the `events`, each with its `seq`."""
+
+    events: list[Archived]
+    orphans: list[tuple[int, ReportNote]]
+
+
+def short_id_of(event_type: str | None, event_id: str) -> int:
+    return short_id(id_digest(event_type, event_id))
+
+
+def first_seq_at(timestamp: int) -> int:
+    """No event is received long before its timestamp, so a search for one can skip the earlier partitions."""
+    return (timestamp - 2 * MAX_AHEAD_MS) * 1000
+
+
+class Entries:
+    """Descriptions never change, so they are kept from one call to the next."""
+
+    def __init__(self) -> None:
+        self._descriptions: dict[str, Description] = {}
+
+    def description(self, connection: sa.Connection, ruleset_id: str) -> Description | None:
+        found = self._descriptions.get(ruleset_id)
+        if found is None and (
+            stored := connection.scalar(sa.select(rulesets.c.description).where(rulesets.c.id == ruleset_id))
+        ):
+            if len(self._descriptions) >= _DESCRIPTIONS_KEPT:
+                self._descriptions = {}
+            found = self._descriptions[ruleset_id] = Description(*from_json(stored))
+        return found
+
+    def made_by(self, connection: sa.Connection, ruleset_id: str) -> Description:
+        found = self.description(connection, ruleset_id)
+        assert found is not None, "an entry is written only together with its description"
+        return found
+
+    def event(self, connection: sa.Connection, row: Row) -> Archived:
+        """Without its reports."""
+        record = parse_record(b"", row.content)
+        claim, outcome = read_final(record)
+        lookups = from_json(row.lookups) if row.lookups else {}
+        return Archived(
+            row.seq,
+            self.made_by(connection, claim.ruleset),
+            record,
+            claim,
+            outcome,
+            lookups,
+            hidden=row.kind == Kind.HIDDEN,
+        )
+
+    def reported_payment(self, connection: sa.Connection, row: Row) -> Archived | None:
+        """The transaction that came with a report, if one did. Its own time stands in for when it was received."""
+        claim = report_in(row).claim if row.kind == Kind.REPORT else None
+        if claim is None:
+            return None
+        record = Record(b"", max(0, claim.timestamp * 1000), b"")
+        return Archived(row.seq, self.made_by(connection, claim.ruleset), record, claim, Outcome(), {})
+
+    def with_ids(self, connection: sa.Connection, short_ids: Iterable[int], from_seq: int) -> Gathered:
+        """Every event and report that has one of these short ids."""
+        events, reports, wanted = [], [], sorted(set(short_ids))
+        for at in range(0, len(wanted), _AT_ONCE):
+            chosen = entries.c.short_id.in_(wanted[at : at + _AT_ONCE])
+            # Adding 0 keeps SQLite from walking the table by `seq`. PostgreSQL needs the plain column, to skip partitions.
+            seq = entries.c.seq + 0 if connection.dialect.name == "sqlite" else entries.c.seq
+            for row in connection.execute(sa.select(entries).where(chosen, seq >= from_seq)):
+                if row.kind == Kind.REPORT:
+                    reports.append((row.seq, report_in(row)))
+                else:
+                    events.append(self.event(connection, row))
+        return self.gather(connection, events, reports)
+
+    def with_reports(self, connection: sa.Connection, events: Sequence[Archived]) -> list[Archived]:
+        """The same events, in the same order."""
+        if not events:
+            return []
+        short_ids = [short_id_of(event.claim.event_type, event.claim.id) for event in events]
+        from_seq = min(min(event.seq, first_seq_at(event.claim.timestamp)) for event in events)
+        by_seq = {event.seq: event for event in self.with_ids(connection, short_ids, from_seq).events}
+        return [by_seq[event.seq] for event in events if event.seq in by_seq]
+
+    def gather(
+        self, connection: sa.Connection, events: list[Archived], reports: list[tuple[int, ReportNote]]
+    ) -> Gathered:
+        """Gives each payment its reports, in the order in which they took effect."""
+        payments, orphans = defaultdict(list), []
+        for event in sorted(events, key=lambda event: -event.seq):
+            if event.claim.event_type is None:
+                payments[event.claim.id].append(event)
+        for seq, report in sorted(reports, key=lambda pair: (pair[1].at_ms, pair[1].version, pair[0])):
+            if payment := self.subject(connection, report, payments[report.id]):
+                payment.reports.append(report)
+                payment.outcome.take(report.facts)
+            else:
+                orphans.append((seq, report))
+        return Gathered(events, orphans)
+
+    def subject(self, connection: sa.Connection, report: ReportNote, payments: list[Archived]) -> Archived | None:
+        """A report that came before its payment may have given it another time."""
+        if report.claim:
+            sent = self.made_by(connection, report.claim.ruleset).named(report.claim.row)
+            payments = [each for each in payments if is_same(sent, each.fields)]
+        at_its_time = (each for each in payments if each.claim.timestamp == report.timestamp)
+        return next(at_its_time, payments[-1] if report.claim and payments else None)
+
+
+def is_same(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Whether two events with one id can be one. A field that has been erased says nothing."""
+    return agree({name: one.get(name) for name in _ESSENCE}, other)
+
+
+def report_in(row: Row) -> ReportNote:
+    note = read_note(row.content)
+    assert isinstance(note, ReportNote)
+    return note

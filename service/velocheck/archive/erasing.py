@@ -1,0 +1,129 @@
+"""Carries out erasures a step at a time: in the archive, and through its events in Redis."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from velocheck.answers import to_json
+from velocheck.archive import index, schema
+from velocheck.archive.database import Database
+from velocheck.archive.entries import Entries, Row
+from velocheck.archive.schema import Kind
+from velocheck.archive.writer import rewrite_hits
+from velocheck.engine.admin.traces import Erased, blank
+from velocheck.engine.records.archived import Archived
+from velocheck.engine.records.codec import write_claim, write_outcome
+from velocheck.engine.records.identity import without_field
+from velocheck.engine.records.notes import ListNote, ReportNote, read_note
+
+_STEP = 200
+
+
+class Step(NamedTuple):
+    """The next entries that may hold an erased value. `events` are those of them that Redis may have traces of."""
+
+    erased: Erased
+    after: int
+    through: int
+    is_last: bool
+    seqs: list[int]
+    events: list[Archived]
+
+
+class Erasing:
+    """Redis goes first, between `next_step` and `finish`, because its keys can be found only from the values."""
+
+    def __init__(self, database: Database) -> None:
+        self._database, self._entries = database, Entries()
+
+    def next_step(self) -> Step | None:
+        erasures = schema.erasures
+        with self._database.reading() as connection:
+            row = connection.execute(
+                sa.select(erasures).where(~erasures.c.done).order_by(erasures.c.until_us).limit(1)
+            ).first()
+            if row is None:
+                return None
+            erased, (first, last) = Erased(row.field, row.term, row.text_term, row.until_us), index.extent(connection)
+            found = [index.oldest(connection, term, max(first, row.reached + 1), last, _STEP) for term in erased.terms]
+            through = min(seqs[-1] if len(seqs) == _STEP else last for seqs in found)
+            seqs = sorted({seq for own in found for seq in own if seq <= through})
+            events = []
+            for entry in _rows(connection, seqs):
+                if entry.kind < Kind.REPORT:
+                    events.append(self._entries.event(connection, entry))
+                elif event := self._entries.reported_payment(connection, entry):
+                    events.append(event)
+            return Step(erased, row.reached, through, through == last, seqs, list(filter(erased.covers, events)))
+
+    def finish(self, step: Step) -> None:
+        erasures, erased = schema.erasures, step.erased
+        own = (
+            (erasures.c.term == erased.term)
+            & (erasures.c.until_us == erased.until_us)
+            & (erasures.c.reached == step.after)
+        )
+        with self._database.writing() as connection:
+            done = step.is_last and not any(
+                index.oldest(connection, term, step.through + 1, index.extent(connection)[1], 1)
+                for term in erased.terms
+            )
+            if not connection.execute(erasures.update().where(own).values(reached=step.through, done=done)).rowcount:
+                return  # Another follower has taken this step.
+            changed = [row for row in _rows(connection, step.seqs) if self._blank(connection, row, erased)]
+            for term in erased.terms:
+                index.remove_term(connection, term, [row.seq for row in changed])
+            events = [self._entries.event(connection, row) for row in changed if row.kind < Kind.EVENT]
+            rewrite_hits(connection, self._entries.with_reports(connection, events))
+            self._forget_list_entries(connection, erased)
+
+    def _blank(self, connection: sa.Connection, row: Row, erased: Erased) -> bool:
+        """Gives whether the entry is one that the erasure covers."""
+        if row.kind < Kind.REPORT:
+            event = self._entries.event(connection, row)
+            if not erased.covers(event):
+                return False
+            claim, outcome = blank(event.made_by, event.claim, event.outcome, erased)
+            lookups = {text: None if erased.is_text(value) else value for text, value in event.lookups.items()}
+            is_own_card = row.kind == Kind.DECISION and "card_id" in claim.blanked
+            values = {
+                "content": event.record.successor(write_claim(claim), write_outcome(outcome)),
+                "lookups": to_json(lookups) if lookups else None,
+                "kind": int(Kind.HIDDEN) if is_own_card else row.kind,
+            }
+        else:
+            note, payment = read_note(row.content), self._entries.reported_payment(connection, row)
+            if not (erased.covers(payment) if payment else note.at_ms * 1000 <= erased.until_us):
+                return False
+            if isinstance(note, ListNote) and erased.is_text(note.entry):
+                note.entry, (note.before, note.after) = (
+                    None,
+                    (each and replace(each, text="") for each in (note.before, note.after)),
+                )
+            elif isinstance(note, ReportNote):
+                note.facts, note.before = (
+                    {
+                        name: None if name == "status_reason" and erased.is_text(fact) else fact
+                        for name, fact in facts.items()
+                    }
+                    for facts in (note.facts, note.before)
+                )
+                if payment and erased.is_in(payment.fields):
+                    note.claim = without_field(payment.made_by, payment.claim, erased.field)
+            values = {"content": to_json(note)}
+        connection.execute(schema.entries.update().where(schema.entries.c.seq == row.seq).values(values))
+        return True
+
+    def _forget_list_entries(self, connection: sa.Connection, erased: Erased) -> None:
+        lists = schema.list_entries
+        for key, note in connection.execute(
+            sa.select(lists.c.key, lists.c.note).where(lists.c.text_term == erased.text_term)
+        ).all():
+            if read_note(note).at_ms * 1000 <= erased.until_us:
+                connection.execute(lists.delete().where(lists.c.key == key))
+
+
+def _rows(connection: sa.Connection, seqs: Sequence[int]) -> Sequence[Row]:
+    return connection.execute(sa.select(schema.entries).where(schema.entries.c.seq.in_(seqs))).all()

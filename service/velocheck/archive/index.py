@@ -1,0 +1,125 @@
+"""Finds entries by their terms and their timestamps. A term stands for one value of one field."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+import sqlalchemy as sa
+
+from velocheck.archive.database import insert_many, upsert
+from velocheck.archive.schema import CHUNK, SPAN_MS, WEEK_US, entries, spans, terms
+
+_HOUR_US = 3_600_000_000
+_POSTINGS = 256
+_LAST = 2**62
+
+Range = tuple[int, int]
+"""The first `seq` and the last."""
+
+_OF_TERM = sa.select(terms.c.seq, terms.c.mask).where(
+    terms.c.week == sa.bindparam("week"),
+    terms.c.term == sa.bindparam("term"),
+    terms.c.seq.between(sa.bindparam("low"), sa.bindparam("high")),
+)
+_NEWEST = _OF_TERM.order_by(terms.c.seq.desc()).limit(_POSTINGS)
+_OLDEST = _OF_TERM.order_by(terms.c.seq).limit(_POSTINGS)
+
+
+def add_terms(connection: sa.Connection, first_seq: int, each: Sequence[Iterable[int]]) -> None:
+    """Takes the terms of consecutive entries, which lie in one week."""
+    rows = []
+    for start in range(0, len(each), CHUNK):
+        masks: defaultdict[int, int] = defaultdict(int)
+        for bit, own in enumerate(each[start : start + CHUNK]):
+            for term in own:
+                masks[term] |= 1 << bit
+        rows += [(first_seq // WEEK_US, term, first_seq + start, mask) for term, mask in masks.items()]
+    insert_many(connection, terms, sorted(rows))
+
+
+def add_spans(connection: sa.Connection, timed: Iterable[tuple[int, int]]) -> None:
+    """Takes (seq, timestamp), in order."""
+    rows: dict[tuple[int, int], dict[str, int]] = {}
+    for seq, timestamp in timed:
+        span, hour = timestamp // SPAN_MS, seq // _HOUR_US
+        rows.setdefault((span, hour), {"span": span, "hour": hour, "first_seq": seq})["last_seq"] = seq
+    upsert(connection, spans, list(rows.values()), "last_seq")
+
+
+def remove_term(connection: sa.Connection, term: int, seqs: Iterable[int]) -> None:
+    for seq in seqs:
+        chunk = (terms.c.week == seq // WEEK_US) & (terms.c.term == term) & terms.c.seq.between(seq - CHUNK + 1, seq)
+        for first, mask in connection.execute(sa.select(terms.c.seq, terms.c.mask).where(chunk)).all():
+            row, left = chunk & (terms.c.seq == first), mask & ~(1 << seq - first)
+            connection.execute(terms.update().where(row).values(mask=left) if left else terms.delete().where(row))
+
+
+def forget_spans(connection: sa.Connection, before_seq: int) -> None:
+    connection.execute(spans.delete().where(spans.c.hour < before_seq // _HOUR_US))
+
+
+def extent(connection: sa.Connection) -> Range:
+    """Of all entries. It is empty, with its last before its first, if there are none."""
+    first, last = (connection.scalar(sa.select(end(entries.c.seq))) for end in (sa.func.min, sa.func.max))
+    return (first, last) if first is not None and last is not None else (1, 0)
+
+
+def ranges(connection: sa.Connection, from_ms: int | None, to_ms: int | None) -> list[Range]:
+    """Where the entries with such timestamps lie, in order."""
+    if from_ms is None and to_ms is None:
+        return [extent(connection)]
+    low, high = -_LAST if from_ms is None else from_ms // SPAN_MS, _LAST if to_ms is None else (to_ms - 1) // SPAN_MS
+    ends = (sa.func.min(spans.c.first_seq), sa.func.max(spans.c.last_seq))
+    query = sa.select(spans.c.hour + 0, *ends).where(spans.c.span.between(low, high)).group_by(sa.text("1"))
+    found: list[Range] = []
+    before = None
+    for hour, first, last in sorted(map(tuple, connection.execute(query))):
+        found.append((found.pop()[0] if before == hour - 1 else first, last))
+        before = hour
+    return found
+
+
+def newest(connection: sa.Connection, wanted: Sequence[int], low: int, high: int) -> Iterator[tuple[list[int], int]]:
+    """The entries that have all these terms, the last first, in steps. Each step says down to which `seq` it looked."""
+    for week in range(high // WEEK_US, low // WEEK_US - 1, -1):
+        top, bottom = high, max(low - CHUNK, week * WEEK_US)
+        while top >= bottom:
+            lists = []
+            for term in wanted:
+                lists.append(
+                    dict(
+                        connection.execute(_NEWEST, {"week": week, "term": term, "low": bottom, "high": top})
+                        .tuples()
+                        .all()
+                    )
+                )
+                if not lists[-1]:
+                    break
+            # Below the end of a full list, nothing is known of its term.
+            floor = max(min(masks) if len(masks) == _POSTINGS else bottom for masks in lists)
+            seqs = []
+            for first, mask in lists[0].items():
+                for masks in lists[1:]:
+                    mask &= masks.get(first, 0)
+                seqs += reversed(_members(first, mask))
+            yield [seq for seq in seqs if low <= seq <= high], floor
+            top = min(_next_below(floor, masks) for masks in lists)
+
+
+def oldest(connection: sa.Connection, term: int, low: int, high: int, limit: int) -> list[int]:
+    """The first entries that have the term. Fewer than `limit` means that there are no more."""
+    found: list[int] = []
+    for week in range(low // WEEK_US, high // WEEK_US + 1):
+        bounds = {"week": week, "term": term, "low": low - CHUNK, "high": high}
+        while len(found) < limit and (chunks := connection.execute(_OLDEST, bounds).all()):
+            found += [seq for first, mask in chunks for seq in _members(first, mask) if low <= seq <= high]
+            bounds["low"] = chunks[-1].seq + 1
+    return found[:limit]
+
+
+def _next_below(floor: int, masks: dict[int, int]) -> int:
+    """The highest place below `floor` at which a term may have a row, so that a rare term skips a common one's."""
+    return next((first for first in masks if first < floor), floor - 1 if len(masks) == _POSTINGS else -1)
+
+
+def _members(first: int, mask: int) -> list[int]:
+    return [first + bit for bit in range(mask.bit_length()) if mask >> bit & 1]

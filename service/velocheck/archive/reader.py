@@ -1,0 +1,151 @@
+"""Answers the engine's questions from the archive, in threads, so that scoring never waits for one."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from anyio import to_thread
+
+from velocheck.archive import index
+from velocheck.archive.audit import audit_page
+from velocheck.archive.database import FAILURES, Database, cause
+from velocheck.archive.entries import Entries, Row, first_seq_at, short_id_of
+from velocheck.archive.rows import terms_of_search
+from velocheck.archive.rule_report import rule_report
+from velocheck.archive.schema import Kind, entries, erasures, hits
+from velocheck.engine.records.archived import ArchiveAway, Archived, Search
+from velocheck.engine.rulesets.catalog import Description
+from velocheck.reports import AuditPage, Period, RulesReport
+
+T = TypeVar("T")
+
+MAX_WAITING = 64
+PATIENCE_S, REPORT_PATIENCE_S = 3, 30
+MAX_STEPS = 100
+"""How many queries one search makes before it hands back a cursor."""
+
+
+class Reader:
+    """This is the engine's `Archive`."""
+
+    def __init__(self, url: str) -> None:
+        self._database, self._entries, self._waiting = Database(url), Entries(), 0
+
+    def close(self) -> None:
+        self._database.close()
+
+    async def payments(self, transaction_id: str, since_us: int) -> list[Archived]:
+        found = await self._ask(lambda connection: self._payments(connection, transaction_id, since_us))
+        return sorted(found, key=lambda payment: (-payment.claim.timestamp, -payment.seq))
+
+    async def search(self, search: Search, before: int | None, limit: int, since_us: int) -> tuple[list[Archived], int]:
+        def find(connection: sa.Connection) -> tuple[list[Archived], int]:
+            page: list[Archived] = []
+            steps = self._candidates(connection, search, before or 2**62, limit, since_us)
+            for step, (rows, reached) in enumerate(steps, 1):
+                for payment in (self._entries.event(connection, row) for row in rows):
+                    if search.matches(payment.made_by, payment.claim, payment.outcome):
+                        page.append(payment)
+                        if len(page) == limit:
+                            return self._entries.with_reports(connection, page), payment.seq
+                if step >= MAX_STEPS and reached < (before or 2**62):
+                    return self._entries.with_reports(connection, page), reached
+            return self._entries.with_reports(connection, page), 0
+
+        return await self._ask(find)
+
+    async def names(self, events: Sequence[tuple[int, int]], event_type: str | None, since_us: int) -> list[str | None]:
+        def find(connection: sa.Connection) -> list[str | None]:
+            from_seq = max(since_us, first_seq_at(min(timestamp for timestamp, _ in events)))
+            named = defaultdict(set)
+            for event in self._entries.with_ids(connection, (short for _, short in events), from_seq).events:
+                if event.claim.event_type == event_type and not event.hidden:
+                    named[event.claim.timestamp, short_id_of(event_type, event.claim.id)].add(event.claim.id)
+            return [min(named[event]) if len(named[event]) == 1 else None for event in events]
+
+        return await self._ask(find)
+
+    async def reviews(self, after_us: int, before_us: int, limit: int) -> list[Archived]:
+        def find(connection: sa.Connection) -> list[Archived]:
+            waiting = (
+                sa.select(hits.c.seq).where(_waiting(after_us, before_us)).order_by(hits.c.waiting_us).limit(limit)
+            )
+            rows = connection.execute(sa.select(entries).where(entries.c.seq.in_(connection.scalars(waiting).all())))
+            found = self._entries.with_reports(connection, [self._entries.event(connection, row) for row in rows.all()])
+            return sorted(found, key=lambda payment: payment.record.arrived_us)
+
+        return await self._ask(find)
+
+    async def count_reviews(self, after_us: int, before_us: int) -> int:
+        count = sa.select(sa.func.count()).where(_waiting(after_us, before_us))
+        return await self._ask(lambda connection: connection.execute(count).scalar_one(), patience_s=1)
+
+    async def description(self, ruleset_id: str) -> Description | None:
+        return await self._ask(lambda connection: self._entries.description(connection, ruleset_id))
+
+    async def is_erased(self, term: int, until_us: int) -> bool | None:
+        done = sa.select(erasures.c.done).where(erasures.c.term == term, erasures.c.until_us == until_us)
+        return await self._ask(lambda connection: connection.scalar(done))
+
+    async def rule_report(self, period: Period, active: Sequence[Mapping[str, Any]], since_us: int) -> RulesReport:
+        return await self._ask(lambda connection: rule_report(connection, period, active, since_us), REPORT_PATIENCE_S)
+
+    async def audit(self, what: str | None, before: int | None, limit: int, since_us: int) -> AuditPage:
+        return await self._ask(lambda connection: audit_page(connection, what, before, limit, since_us))
+
+    def _payments(self, connection: sa.Connection, transaction_id: str, since_us: int) -> list[Archived]:
+        events = self._entries.with_ids(connection, [short_id_of(None, transaction_id)], since_us).events
+        return [e for e in events if e.claim.id == transaction_id and e.claim.event_type is None and not e.hidden]
+
+    def _candidates(
+        self, connection: sa.Connection, search: Search, before: int, limit: int, since_us: int
+    ) -> Iterator[tuple[Sequence[Row], int]]:
+        """Decisions that may match, the last first, in steps. Each step says down to which `seq` it looked."""
+        named: dict[str, Any] = dict(search.values)
+        from_ms, to_ms = (named["timestamp"], named["timestamp"] + 1) if "timestamp" in named else search[-2:]
+        query = sa.select(entries).where(entries.c.kind == int(Kind.DECISION)).order_by(entries.c.seq.desc())
+        if from_ms is not None:
+            query = query.where(entries.c.timestamp >= from_ms)
+        if to_ms is not None:
+            query = query.where(entries.c.timestamp < to_ms)
+        if "id" in named:
+            seqs = [each.seq for each in self._payments(connection, named["id"], since_us) if each.seq < before]
+            yield connection.execute(query.where(entries.c.seq.in_(seqs))).all(), 0
+            return
+        wanted = terms_of_search(search)
+        for first, last in reversed(index.ranges(connection, from_ms, to_ms)):
+            low, high = max(first, since_us), min(last, before - 1)
+            while not wanted and low <= high:
+                rows = connection.execute(query.where(entries.c.seq.between(low, high)).limit(limit)).all()
+                high = (rows[-1].seq if len(rows) == limit else low) - 1
+                yield rows, high + 1
+            for seqs, floor in index.newest(connection, wanted, low, high) if low <= high else ():
+                for at in range(0, len(seqs), 2 * limit):
+                    some = seqs[at : at + 2 * limit]
+                    yield connection.execute(query.where(entries.c.seq.in_(some))).all(), some[-1]
+                yield [], max(floor, low)
+
+    async def _ask(self, question: Callable[[sa.Connection], T], patience_s: float = PATIENCE_S) -> T:
+        def ask() -> T:
+            try:
+                with self._database.reading() as connection:
+                    return question(connection)
+            except FAILURES as error:
+                raise ArchiveAway(f"cannot be read ({cause(error)})") from None
+
+        if self._waiting >= MAX_WAITING:
+            raise ArchiveAway("has too many questions waiting")
+        self._waiting += 1
+        try:
+            async with asyncio.timeout(patience_s):
+                return await to_thread.run_sync(ask, abandon_on_cancel=True)
+        except TimeoutError:
+            raise ArchiveAway(f"did not answer within {patience_s:g} s") from None
+        finally:
+            self._waiting -= 1
+
+
+def _waiting(after_us: int, before_us: int) -> sa.ColumnElement[bool]:
+    return (hits.c.waiting_us > after_us) & (hits.c.waiting_us < before_us)

@@ -1,0 +1,88 @@
+"""What is derived from an event or a note: its terms, and its row of `hits`."""
+
+from functools import lru_cache
+from typing import Any
+
+from velocheck.answers import to_json
+from velocheck.engine.records.archived import Archived, Search
+from velocheck.engine.records.notes import TEXT, ErasureNote, ListNote, Note, ReportNote, SetupNote, term
+from velocheck_rules import Value
+
+AMOUNT_SCALE, AMOUNT_LIMB = 10_000, 2**30
+"""Amounts are added as whole ten-thousandths, in two parts, since a database's own sum would overflow."""
+
+_common_term = lru_cache(maxsize=8192, typed=True)(term)
+
+
+def audit_term(what: str | None = None) -> int:
+    return _common_term(":audit", what)
+
+
+def terms_of_fields(fields: dict[str, Value]) -> list[int]:
+    """An id and a timestamp have indexes of their own."""
+    return [
+        _common_term(name, value)
+        for name, value in fields.items()
+        if value is not None and name not in ("id", "timestamp")
+    ]
+
+
+def terms_of_event(event: Archived) -> list[int]:
+    found, outcome = terms_of_fields(event.fields), event.outcome
+    if event.claim.event_type is None:
+        found.append(_common_term(":decision", outcome.decision))
+        found += [_common_term(":rule", event.made_by.rules[at].id) for at, _ in (*outcome.fired, *outcome.shadow)]
+        found += [
+            _common_term(TEXT, value)
+            for value in (*outcome.features, *event.lookups.values())
+            if isinstance(value, str)
+        ]
+    return found
+
+
+def terms_of_search(search: Search) -> list[int]:
+    others = [(":rule", search.rule), (":decision", search.decision)]
+    return [
+        term(name, value)
+        for name, value in (*search.values, *others)
+        if value is not None and name not in ("id", "timestamp")
+    ]
+
+
+def what_changed(note: Note) -> str | None:
+    """The note's `what` in the audit trail, if it belongs there."""
+    match note:
+        case ListNote():
+            return "list"
+        case ErasureNote():
+            return "erasure"
+        case SetupNote():
+            return note.what
+    return "verdict" if isinstance(note, ReportNote) and "fraud" in note.facts else None
+
+
+def terms_of_note(note: Note) -> list[int]:
+    found = [audit_term(), audit_term(what)] if (what := what_changed(note)) else []
+    if isinstance(note, ReportNote) and (reason := note.facts.get("status_reason")):
+        found.append(_common_term(TEXT, reason))
+    return [*found, term(TEXT, note.entry)] if isinstance(note, ListNote) else found
+
+
+def hit_row(payment: Archived) -> tuple[Any, ...] | None:
+    outcome, rules = payment.outcome, payment.made_by.rules
+    if not (outcome.fired or outcome.shadow or outcome.reported or outcome.decision == "review"):
+        return None
+    fraud, is_waiting = outcome.reports.get("fraud"), outcome.awaits_review and not payment.hidden
+    if not (outcome.fired or outcome.shadow or is_waiting or fraud is not None):
+        return None
+    fields: dict[str, Any] = payment.fields
+    return (
+        payment.seq,
+        payment.claim.timestamp,
+        term("merchant_id", fields["merchant_id"]),
+        *divmod(round((fields["amount"] or 0) * AMOUNT_SCALE), AMOUNT_LIMB),
+        payment.record.arrived_us if is_waiting else None,
+        fraud,
+        to_json([[(rules[at].id, rules[at].action) for at, _ in hits] for hits in (outcome.fired, outcome.shadow)]),
+        (fields["currency"] or "").encode(),
+    )

@@ -1,0 +1,61 @@
+"""How each rule did in a period, by the labels that have come."""
+
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+import sqlalchemy as sa
+
+from velocheck.answers import Number, from_json
+from velocheck.archive.rows import AMOUNT_LIMB, AMOUNT_SCALE
+from velocheck.archive.schema import hits
+from velocheck.engine.records.notes import term
+from velocheck.reports import Amounts, Period, RuleResult, RulesReport
+from velocheck_rules import format_time
+
+BLOCKED_NOTE = "Blocked payments seldom get labels, so its frauds are undercounted."
+
+
+def rule_report(
+    connection: sa.Connection, period: Period, active: Sequence[Mapping[str, Any]], since_us: int
+) -> RulesReport:
+    groups = (hits.c.rules, hits.c.currency, hits.c.fraud)
+    query = sa.select(*groups, sa.func.count(), sa.func.sum(hits.c.amount_high), sa.func.sum(hits.c.amount_low))
+    query = query.where(hits.c.timestamp >= period.from_ms, hits.c.timestamp < period.to_ms, hits.c.seq + 0 >= since_us)
+    if period.merchant_id is not None:
+        query = query.where(hits.c.merchant == term("merchant_id", period.merchant_id))
+
+    results: dict[tuple[str, bool], RuleResult] = {}
+
+    def result(rule_id: str, shadow: bool, action: str | None) -> RuleResult:
+        note = BLOCKED_NOTE if action == "block" and not shadow else None
+        return results.setdefault(
+            (rule_id, shadow), RuleResult(rule_id, shadow, action, 0, 0, 0, 0, Amounts({}, {}, {}), note)
+        )
+
+    for rule in active:
+        if rule["mode"] != "off":
+            result(rule["id"], rule["mode"] == "shadow", rule["action"])
+    report = RulesReport(format_time(period.from_ms), format_time(period.to_ms), period.merchant_id, [], 0, {}, 0, {})
+    for rules, code, fraud, count, high, low in connection.execute(query.group_by(*groups)):
+        (live, shadows), currency, amount = from_json(rules), code.decode(), int(high) * AMOUNT_LIMB + int(low)
+        for shadow, fired in ((False, live), (True, shadows)):
+            for each in (result(rule_id, shadow, action) for rule_id, action in fired):
+                each.hits += count
+                each.alone += count if len(live) == (0 if shadow else 1) else 0
+                _add(each.amounts.hits, currency, amount)
+                if fraud is not None:
+                    each.frauds, each.cleared = each.frauds + count * fraud, each.cleared + count * (not fraud)
+                    _add(each.amounts.frauds if fraud else each.amounts.cleared, currency, amount)
+        if fraud:
+            report.frauds += count
+            _add(report.fraud_amounts, currency, amount)
+            if not live:
+                report.missed += count
+                _add(report.missed_amounts, currency, amount)
+    report.rules = sorted(results.values(), key=lambda each: (-each.hits, each.id, each.shadow))
+    return report
+
+
+def _add(amounts: dict[str, Number], currency: str, scaled: int) -> None:
+    amounts[currency] = amounts.get(currency, 0) + Decimal(scaled) / AMOUNT_SCALE

@@ -1,0 +1,67 @@
+"""Reads an archive through, for the commands that work on all of it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+
+from velocheck.archive import index
+from velocheck.archive.database import FAILURES, Database, cause
+from velocheck.archive.entries import Entries, Row
+from velocheck.archive.location import ArchiveError
+from velocheck.archive.schema import Kind, entries, list_entries
+from velocheck.engine.records.notes import ListNote, read_note
+
+PAGE = 500
+
+
+class Scan:
+    """Each page has its own connection, so that a long scan holds no old version of the database."""
+
+    def __init__(self, database: Database) -> None:
+        self.name, self.reading, self.entries = database.name, database.reading, Entries()
+
+    def page(self, after: int, limit: int, kinds: Sequence[Kind] = tuple(Kind)) -> Sequence[Row]:
+        query = sa.select(entries).where(entries.c.seq > after, entries.c.kind.in_(list(map(int, kinds))))
+        with self.reading() as connection:
+            return connection.execute(query.order_by(entries.c.seq).limit(limit)).all()
+
+    def pages(self, first: int, last: int) -> Iterator[Sequence[Row]]:
+        after = first - 1
+        while rows := [row for row in self.page(after, PAGE) if row.seq <= last]:
+            yield rows
+            after = rows[-1].seq
+
+    def extent(self, from_ms: int | None = None, to_ms: int | None = None) -> index.Range:
+        """From the first entry with such a timestamp to the last."""
+        with self.reading() as connection:
+            found = index.ranges(connection, from_ms, to_ms)
+        return (found[0][0], found[-1][1]) if found else (1, 0)
+
+    def list_entries(self) -> Iterator[ListNote]:
+        """The last change to each entry of each managed list."""
+        query, after = sa.select(list_entries.c.key, list_entries.c.note).order_by(list_entries.c.key).limit(PAGE), b""
+        while True:
+            with self.reading() as connection:
+                rows = connection.execute(query.where(list_entries.c.key > after)).all()
+            if not rows:
+                return
+            after = rows[-1].key
+            yield from (note for row in rows if isinstance(note := read_note(row.note), ListNote))
+
+
+@contextmanager
+def open_scan(url: str) -> Iterator[Scan]:
+    """Raises `ArchiveError` for whatever goes wrong with the database, in the block too."""
+    database = Database(url)
+    try:
+        try:
+            with database.reading() as connection:
+                database.check(connection)
+        except FAILURES as error:
+            raise ArchiveError(f"cannot read the archive {database.name}: {cause(error)}") from None
+        yield Scan(database)
+    except sa.exc.SQLAlchemyError as error:
+        raise ArchiveError(f"cannot read the archive {database.name}: {cause(error)}") from None
+    finally:
+        database.close()

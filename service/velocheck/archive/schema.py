@@ -1,0 +1,113 @@
+"""The archive's tables. A change to them needs a migration in `migrations/versions/`. Users' text is stored as bytes."""
+
+from enum import IntEnum
+
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, SmallInteger, String, Table
+
+REVISION = "1"
+WEEK_US = 7 * 86_400_000_000
+SPAN_MS = 600_000
+CHUNK = 63
+"""How many neighbouring entries one row of `terms` covers: the bits of a positive 64-bit number."""
+
+
+class Kind(IntEnum):
+    """A decision is `HIDDEN` once its card has been erased. Every kind from `REPORT` on holds a note."""
+
+    DECISION = 0
+    HIDDEN = 1
+    EVENT = 2
+    REPORT = 3
+    CHANGE = 4
+
+
+metadata = MetaData()
+_SEQ = BigInteger().with_variant(Integer, "sqlite")  # Only this spelling makes a key SQLite's row id.
+
+entries = Table(
+    "entries",
+    metadata,
+    # An entry's place, which is about when it joined the journal, in microseconds.
+    Column("seq", _SEQ, primary_key=True, autoincrement=False),
+    Column("timestamp", BigInteger, nullable=False),
+    Column("short_id", Integer, index=True),
+    Column("kind", SmallInteger, nullable=False),
+    Column("content", LargeBinary, nullable=False),
+    Column("lookups", LargeBinary),
+    postgresql_partition_by="RANGE (seq)",
+)
+terms = Table(
+    "terms",
+    metadata,
+    # Bit n of `mask` says that the entry `seq + n` has the term. Leading with the week keeps writes close together.
+    Column("week", Integer, primary_key=True),
+    Column("term", BigInteger, primary_key=True),
+    Column("seq", BigInteger, primary_key=True),
+    Column("mask", BigInteger, nullable=False),
+    postgresql_partition_by="RANGE (week)",
+    sqlite_with_rowid=False,
+)
+spans = Table(
+    "spans",
+    metadata,
+    # Where the entries with timestamps in one span of ten minutes lie, for each hour in which some arrived.
+    Column("span", BigInteger, primary_key=True),
+    Column("hour", BigInteger, primary_key=True, index=True),
+    Column("first_seq", BigInteger, nullable=False),
+    Column("last_seq", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)
+hits = Table(
+    "hits",
+    metadata,
+    # Only the decisions that a rule fired on, that have a label, or that wait for review.
+    Column("seq", _SEQ, primary_key=True, autoincrement=False),
+    Column("timestamp", BigInteger, nullable=False, index=True),
+    Column("merchant", BigInteger, nullable=False),
+    Column("amount_high", BigInteger, nullable=False),
+    Column("amount_low", BigInteger, nullable=False),
+    Column("waiting_us", BigInteger),
+    Column("fraud", Boolean),
+    Column("rules", LargeBinary, nullable=False),
+    Column("currency", LargeBinary, nullable=False),
+    postgresql_partition_by="RANGE (seq)",
+)
+_IS_WAITING = hits.c.waiting_us.is_not(None)
+Index("ix_hits_waiting_us", hits.c.waiting_us, sqlite_where=_IS_WAITING, postgresql_where=_IS_WAITING)
+
+erasures = Table(
+    "erasures",
+    metadata,
+    Column("term", BigInteger, primary_key=True),
+    Column("until_us", BigInteger, primary_key=True, index=True),
+    Column("text_term", BigInteger),
+    Column("field", String, nullable=False),
+    # The entries up to this one have been gone through.
+    Column("reached", BigInteger, nullable=False),
+    Column("done", Boolean, nullable=False, index=True),
+)
+list_entries = Table(
+    "list_entries",
+    metadata,
+    # What each managed list holds now, which may be older than any entry. `key` is a digest of the list and the text.
+    Column("key", LargeBinary, primary_key=True),
+    Column("text_term", BigInteger, nullable=False, index=True),
+    Column("due_ms", BigInteger, index=True),
+    Column("note", LargeBinary, nullable=False),
+)
+rulesets = Table(
+    "rulesets",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("description", LargeBinary, nullable=False),
+)
+state = Table(
+    "state",
+    metadata,
+    # Small values by name, as JSON: the namespace, the last `seq`, and how far each journal has been copied.
+    Column("name", String, primary_key=True),
+    Column("value", LargeBinary, nullable=False),
+)
+
+BY_WEEK = {entries: WEEK_US, hits: WEEK_US, terms: 1}
+"""The tables that PostgreSQL partitions, each with how far its first column goes in a week."""

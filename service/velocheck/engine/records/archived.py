@@ -1,0 +1,154 @@
+"""What the engine asks of the archive, which `velocheck.archive` provides."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from time import monotonic
+from typing import Any, NamedTuple, Protocol
+
+from velocheck.answers import Decision, FactReport
+from velocheck.engine.records.codec import Claim, Outcome, to_decision
+from velocheck.engine.records.notes import ReportNote
+from velocheck.engine.rulesets.active import ActiveRules
+from velocheck.engine.rulesets.catalog import Description
+from velocheck.errors import Problem
+from velocheck.reports import AuditPage, Period, RulesReport
+from velocheck_rules import Value, format_time
+from velocheck_state import Journal, Record
+
+_PATIENCE_S, _POLL_S = 2.0, 0.02
+
+
+class ArchiveAway(Problem):
+    def __init__(self, cause: str) -> None:
+        super().__init__(503, f"the archive {cause}: try again shortly")
+
+
+@dataclass
+class Archived:
+    """A transaction or another event. Its `outcome` has taken its `reports`, which are oldest first.
+
+    `seq` is its place in the archive, and about when it was finished, in microseconds. It is `hidden` if its card has
+    been erased.
+    """
+
+    seq: int
+    made_by: Description
+    record: Record
+    claim: Claim
+    outcome: Outcome
+    lookups: dict[str, Value]
+    reports: list[ReportNote] = field(default_factory=list)
+    hidden: bool = False
+
+    @property
+    def fields(self) -> dict[str, Value]:
+        return self.made_by.named(self.claim.row, self.claim.event_type)
+
+    def decision(self) -> Decision:
+        decision = to_decision(self.made_by, self.claim, self.outcome, self.record)
+        reports = [report for report in self.reports if "decision" not in report.facts]
+        decision.reports = [FactReport(format_time(report.at_ms), report.by, report.facts) for report in reports]
+        return decision
+
+
+class Search(NamedTuple):
+    """`values` are (field, value). Timestamps are from `from_ms` up to `to_ms`, which is excluded."""
+
+    values: Sequence[tuple[str, Value]] = ()
+    decision: str | None = None
+    rule: str | None = None
+    from_ms: int | None = None
+    to_ms: int | None = None
+
+    def matches(self, made_by: Description, claim: Claim, outcome: Outcome) -> bool:
+        fields, hits = made_by.named(claim.row), (*outcome.fired, *outcome.shadow)
+        return (
+            all(fields.get(name) == value for name, value in self.values)
+            and self.decision in (None, outcome.decision)
+            and self.rule in (None, *(made_by.rules[at].id for at, _ in hits))
+            and (self.from_ms is None or self.from_ms <= claim.timestamp)
+            and (self.to_ms is None or claim.timestamp < self.to_ms)
+        )
+
+
+class Archive(Protocol):
+    """Each method raises `ArchiveAway`, and passes over what was received before `since_us`."""
+
+    async def payments(self, transaction_id: str, since_us: int) -> list[Archived]:
+        """Those with this id, the newest timestamp first."""
+
+    async def search(self, search: Search, before: int | None, limit: int, since_us: int) -> tuple[list[Archived], int]:
+        """The latest to arrive first, and the `before` with which to go on, which is 0 at the end."""
+
+    async def names(self, events: Sequence[tuple[int, int]], event_type: str | None, since_us: int) -> list[str | None]:
+        """The id of each event, given as its time and its short id."""
+
+    async def reviews(self, after_us: int, before_us: int, limit: int) -> list[Archived]:
+        """The open ones that arrived between these times, oldest first."""
+
+    async def count_reviews(self, after_us: int, before_us: int) -> int: ...
+
+    async def description(self, ruleset_id: str) -> Description | None: ...
+
+    async def is_erased(self, term: int, until_us: int) -> bool | None:
+        """Whether this erasure has been carried out, or None if the archive has not had it yet."""
+
+    async def rule_report(self, period: Period, active: Sequence[Mapping[str, Any]], since_us: int) -> RulesReport:
+        """`active` are the rules that are listed even if they never fired, as a description has them."""
+
+    async def audit(self, what: str | None, before: int | None, limit: int, since_us: int) -> AuditPage: ...
+
+
+class ArchiveAccess:
+    """The archive, for as long as the active rule set keeps one. It is opened when it is first needed."""
+
+    def __init__(self, open_archive: Callable[[], Archive] | None, journal: Journal, rules: ActiveRules) -> None:
+        self._open, self._journal, self._rules = open_archive and cache(open_archive), journal, rules
+        self.lag_ms: int | None = None
+
+    @property
+    def reader(self) -> Archive | None:
+        return self._open() if self._open and self._rules.active.timing.journal_ms else None
+
+    @property
+    def required(self) -> Archive:
+        if reader := self.reader:
+            return reader
+        remedy = "set settings.keep_archive in the rules" if self._open else "start the server with --archive URL"
+        raise Problem(404, f"there is no archive: {remedy}")
+
+    @property
+    def since_us(self) -> int:
+        rules = self._rules.active
+        return (rules.mode.clock() - rules.ruleset.settings.keep_archive_ms) * 1000
+
+    async def watch(self, keep_archive_ms: int) -> None:
+        """Has the journal written if these rules keep an archive, and notes how far behind the archive is."""
+        self.lag_ms = (await self._journal.state(begin=True)).lag_ms if self._open and keep_archive_ms else None
+
+    async def caught_up(self, allowed_lag_ms: int = 0, patience_s: float = _PATIENCE_S) -> None:
+        """Waits until the archive has all but the last `allowed_lag_ms` of what the journal has now."""
+        state, give_up = await self._journal.state(), monotonic() + patience_s
+        needed_ms = state.now_us // 1000 - allowed_lag_ms
+        while state.oldest_ms is not None and state.oldest_ms <= needed_ms:
+            if monotonic() > give_up or needed_ms - state.oldest_ms > 5000 * patience_s:
+                raise ArchiveAway(f"is {state.lag_ms / 1000:,.0f} s behind")
+            await asyncio.sleep(_POLL_S)
+            state = await self._journal.state()
+
+    async def payments(self, transaction_id: str) -> list[Archived]:
+        """Those with an id that Redis has forgotten, with every report that was made while it was remembered."""
+        rules, reader = self._rules.active, self.reader
+        if reader is None:
+            return []
+        lag_ms, remember_ms = (await self._journal.state()).lag_ms, rules.timing.remember_ms
+        found, now_ms = await reader.payments(transaction_id, self.since_us), rules.mode.clock()
+        # A review is remembered until some time after its verdict, and any other record until a known time.
+        forgotten_for = [0 if p.outcome.decision == "review" else now_ms - p.seq // 1000 - remember_ms for p in found]
+        allowed_ms = max(0, min([remember_ms, *forgotten_for]))
+        if lag_ms < allowed_ms:
+            return found
+        await self.caught_up(allowed_ms)
+        return await reader.payments(transaction_id, self.since_us)
