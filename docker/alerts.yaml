@@ -86,3 +86,20 @@ groups:
         for: 15m
         labels: {severity: ticket}
         annotations: {summary: "Workers keep leaving events for others to finish. Look for crashes or a slow Redis."}
+
+      - alert: VelocheckArchiveBehind
+        expr: max(velocheck_archive_lag_seconds) > 60
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "The archive is {{ $value | humanizeDuration }} behind. After keep_decisions, what it has not copied is lost."}
+
+      - alert: VelocheckArchiveLosing
+        expr: increase(velocheck_archive_lost_total[15m]) > 0
+        labels: {severity: page}
+        annotations: {summary: "Decisions, reports or changes expired before the archive copied them."}
+
+      - alert: VelocheckKeysFailing
+        expr: velocheck_keys_failing > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "The file of keys does not load, so a removed key may still be admitted. See the log."}

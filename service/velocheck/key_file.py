@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from velocheck.files import replacing
 from velocheck.times import now_ms

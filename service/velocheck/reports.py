@@ -14,6 +14,12 @@ class Period(NamedTuple):
     to_ms: int
     merchant_id: str | None = None
 
+    @classmethod
+    def of(cls, from_ms: int | None, to_ms: int | None, merchant_id: str | None, now_ms: int) -> "Period":
+        """By default it is the 30 days that end now."""
+        to_ms = now_ms + 1 if to_ms is None else to_ms
+        return cls(to_ms - 30 * 86_400_000 if from_ms is None else from_ms, to_ms, merchant_id)
+
 
 class Amounts(msgspec.Struct):
     """Sums by currency. Payments that named none are under the empty string."""
@@ -65,3 +71,23 @@ class AuditEntry(msgspec.Struct):
 class AuditPage(msgspec.Struct):
     entries: list[AuditEntry]
     cursor: str | None
+
+
+class ReportRow(msgspec.Struct):
+    """One piece of feedback, as it is exported. `id` and `timestamp` are the payment's."""
+
+    id: str
+    timestamp: str
+    at: str
+    by: str | None
+    facts: dict[str, Shown]
+
+
+class EventRow(msgspec.Struct):
+    """An event other than a transaction, as it is exported."""
+
+    type: str
+    id: str
+    timestamp: str
+    received: str
+    fields: dict[str, Shown]

@@ -12,6 +12,7 @@ _MILLISECOND = timedelta(milliseconds=1)
 _EARLIEST, _LATEST = ((edge.replace(tzinfo=UTC) - _EPOCH) // _MILLISECOND for edge in (datetime.min, datetime.max))
 _MILLISECONDS_FROM = 10**11
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:(\d\d)(\.\d+)?([Zz]|[+-]\d\d:?[0-5]\d)?", re.ASCII)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 _EPOCH_TEXT = re.compile(r"-?\d{1,20}(\.\d{1,20})?", re.ASCII)
 _EXPECTED = "expected RFC 3339, as in 2026-03-01T12:00:00Z, or epoch seconds or milliseconds"
 
@@ -43,6 +44,11 @@ def parse_time(value: object) -> int:
     if not _EARLIEST <= ms <= _LATEST:
         raise ValueError("is outside the years 1 to 9999")
     return ms
+
+
+def parse_bound(text: str) -> int:
+    """One end of a period, which may also be a date: its midnight in UTC. Raises ValueError with the cause."""
+    return parse_time(f"{text}T00:00:00Z" if _DATE.fullmatch(text) else text)
 
 
 def _from_text(text: str) -> int:

@@ -40,8 +40,8 @@ def _entry(text: str, packed: bytes | None, now_ms: int) -> Entry | None:
     if not packed:
         return None
     due, until, added = _TIMES.unpack_from(packed)
-    ends = (None, None) if due == math.inf else (int(due), int(until))
-    return Entry(text, int(added), *ends, packed[LIST_TIMES:].decode() or None) if now_ms < due else None
+    due_ms, until_ms = (None, None) if due == math.inf else (int(due), int(until))
+    return Entry(text, int(added), due_ms, until_ms, packed[LIST_TIMES:].decode() or None) if now_ms < due else None
 
 
 class Lists:

@@ -86,7 +86,7 @@ class Entries:
         events, reports, wanted = [], [], sorted(set(short_ids))
         for at in range(0, len(wanted), _AT_ONCE):
             chosen = entries.c.short_id.in_(wanted[at : at + _AT_ONCE])
-            # Adding 0 keeps SQLite from walking the table by `seq`. PostgreSQL needs the plain column, to skip partitions.
+            # Adding 0 keeps SQLite from walking the table. PostgreSQL needs the plain column, to skip partitions.
             seq = entries.c.seq + 0 if connection.dialect.name == "sqlite" else entries.c.seq
             for row in connection.execute(sa.select(entries).where(chosen, seq >= from_seq)):
                 if row.kind == Kind.REPORT:

@@ -33,7 +33,7 @@ BATCH_ITEMS, BATCH_BYTES = 4000, 16 << 20
 _BUSY_S, _BUSY_ITEMS = 0.4, 50
 """After a batch this large the next waits longer, since a larger batch costs less for each item."""
 _ENTRIES_IN_A_CALL = 200
-_EXPIRE_S, _COMPLAIN_S, _DRAIN_S = 60, 10, 4
+_EXPIRE_S, _COMPLAIN_S, _PREPARE_S, _DRAIN_S = 60, 10, 5, 3
 _RULESETS_KEPT = 4
 
 log = logging.getLogger("velocheck.archive")
@@ -66,12 +66,12 @@ class Follower:
         self._expire_at = self._complain_at = 0.0
         self.use(ruleset)
 
-    def use(self, ruleset: RuleSet, by: str | None = None) -> None:
+    def use(self, ruleset: RuleSet) -> None:
         self._rules = BoundRules(ruleset, self._state, Mode(self._clock, replay=False, remember=True))
         self._catalog.add(self._rules.description)
         self._rulesets = {ruleset.id: ruleset, **dict(list(self._rulesets.items())[: _RULESETS_KEPT - 1])}
         self._unseeded = set(ruleset.managed_lists)
-        self.note_setup("rules", {"ruleset": ruleset.id}, by)
+        self.note_setup("rules", {"ruleset": ruleset.id}, None)
 
     def note_setup(self, what: str, after: dict[str, Any], by: str | None) -> None:
         self._setup[what] = SetupNote(self._clock(), by, what, after)
@@ -100,10 +100,18 @@ class Follower:
             self._complain("The archive's follower failed", exc_info=True)
         return 5 * POLL_S
 
-    async def step(self) -> float:
+    async def prepare(self) -> None:
+        """Makes the tables, if the database answers soon. Raises `ArchiveError` if it holds the wrong ones."""
+        with suppress(*FAILURES):  # Each step tries again, and says why it cannot.
+            await asyncio.wait_for(self._prepare(), _PREPARE_S)
+
+    async def _prepare(self) -> None:
         if not self._is_prepared:
             await _in_thread(self._database.prepare, self._state.keys.namespace)
             self._is_prepared = True
+
+    async def step(self) -> float:
+        await self._prepare()
         timing, journal = self._rules.timing, self._state.journal
         if timing.journal_ms and self._setup:
             setup = dict(self._setup)
@@ -196,6 +204,7 @@ class Follower:
 
     async def _erase(self) -> bool:
         if step := await _in_thread(self._erasing.next_step):
+            await self._state.registry.read_format()
             await erase_traces(self._state, self._rules, step.erased, step.events)
             await _in_thread(self._erasing.finish, step)
         return step is not None

@@ -96,7 +96,7 @@ def newest(connection: sa.Connection, wanted: Sequence[int], low: int, high: int
                     break
             # Below the end of a full list, nothing is known of its term.
             floor = max(min(masks) if len(masks) == _POSTINGS else bottom for masks in lists)
-            seqs = []
+            seqs: list[int] = []
             for first, mask in lists[0].items():
                 for masks in lists[1:]:
                     mask &= masks.get(first, 0)

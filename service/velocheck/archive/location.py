@@ -1,10 +1,7 @@
 """Where an archive is."""
 
-from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-
-from velocheck.engine.records.archived import Archive
 
 SQLITE = "sqlite:///"
 
@@ -16,7 +13,7 @@ class ArchiveError(Exception):
 def archive_url(url: str | None, data: Path | None, namespace: str) -> str | None:
     """The URL given, checked. With none, the embedded archive in the folder `data`, if there is such a folder."""
     if url is None:
-        return data and f"{SQLITE}{data.absolute() / f'archive-{namespace}.sqlite'}"
+        return f"{SQLITE}{data.absolute()}/archive-{namespace}.sqlite" if data else None
     if url.startswith(SQLITE) and (path := url.removeprefix(SQLITE)) not in ("", ":memory:"):
         if not Path(path).parent.is_dir():
             raise ArchiveError(
@@ -28,14 +25,3 @@ def archive_url(url: str | None, data: Path | None, namespace: str) -> str | Non
     if find_spec("psycopg") is None:
         raise ArchiveError("PostgreSQL needs the postgres extra: pip install 'velocheck[postgres]'")
     return url
-
-
-def opener(url: str | None) -> Callable[[], Archive] | None:
-    """What `open_engine` takes."""
-
-    def open_reader() -> Archive:
-        from velocheck.archive.reader import Reader
-
-        return Reader(str(url))
-
-    return open_reader if url else None

@@ -87,7 +87,8 @@ class Reader:
 
     async def is_erased(self, term: int, until_us: int) -> bool | None:
         done = sa.select(erasures.c.done).where(erasures.c.term == term, erasures.c.until_us == until_us)
-        return await self._ask(lambda connection: connection.scalar(done))
+        found: bool | None = await self._ask(lambda connection: connection.scalar(done))
+        return found
 
     async def rule_report(self, period: Period, active: Sequence[Mapping[str, Any]], since_us: int) -> RulesReport:
         return await self._ask(lambda connection: rule_report(connection, period, active, since_us), REPORT_PATIENCE_S)

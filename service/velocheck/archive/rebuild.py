@@ -45,9 +45,9 @@ async def rebuild(engine: Engine, scan: Scan, advance: Callable[[int], None]) ->
             by_type[event.claim.event_type].append(event)
         for event_type in kept & by_type.keys():
             added += await filling(event_type).restore(by_type[event_type])
-        for payment, note in reports:
+        for payment, report in reports:
             assert payment is not None
-            await filling(None).restore_report(payment.made_by, payment.claim, note.facts)
+            await filling(None).restore_report(payment.made_by, payment.claim, report.facts)
         count += len(events)
         advance(len(events))
     if last >= first:

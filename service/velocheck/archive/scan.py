@@ -6,11 +6,14 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from velocheck.archive import index
-from velocheck.archive.database import FAILURES, Database, cause
+from velocheck.archive.database import FAILURES, Database, cause, get_state
 from velocheck.archive.entries import Entries, Row
 from velocheck.archive.location import ArchiveError
+from velocheck.archive.rows import audit_term
+from velocheck.archive.rule_report import rule_report
 from velocheck.archive.schema import Kind, entries, list_entries
 from velocheck.engine.records.notes import ListNote, read_note
+from velocheck.reports import Period, RulesReport
 
 PAGE = 500
 
@@ -37,6 +40,26 @@ class Scan:
         with self.reading() as connection:
             found = index.ranges(connection, from_ms, to_ms)
         return (found[0][0], found[-1][1]) if found else (1, 0)
+
+    def rule_report(self, period: Period, now_ms: int) -> RulesReport:
+        """By the rule set, and the `keep_archive`, that a server had last."""
+        with self.reading() as connection:
+            setup, (keep_ms, _) = get_state(connection, "rules"), get_state(connection, "keep") or (now_ms, 0)
+            active = setup and self.entries.description(connection, setup["ruleset"])
+            return rule_report(connection, period, active.public["rules"] if active else [], (now_ms - keep_ms) * 1000)
+
+    def list_changes(self, before: int) -> Iterator[ListNote]:
+        """Those before this `seq`, oldest first."""
+        low, _ = self.extent()
+        while True:
+            with self.reading() as connection:
+                seqs = index.oldest(connection, audit_term("list"), low, before - 1, PAGE)
+                query = sa.select(entries.c.content).where(entries.c.seq.in_(seqs)).order_by(entries.c.seq)
+                notes = list(map(read_note, connection.scalars(query)))
+            if not seqs:
+                return
+            low = seqs[-1] + 1
+            yield from (note for note in notes if isinstance(note, ListNote))
 
     def list_entries(self) -> Iterator[ListNote]:
         """The last change to each entry of each managed list."""

@@ -1,4 +1,4 @@
-"""The archive's tables. A change to them needs a migration in `migrations/versions/`. Users' text is stored as bytes."""
+"""The archive's tables. A change needs a migration in `migrations/versions/`. Users' text is stored as bytes."""
 
 from enum import IntEnum
 

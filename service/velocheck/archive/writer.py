@@ -67,7 +67,7 @@ class Writer:
             set_state(connection, f"list {name}", is_last)
 
     def _without_repeats(self, connection: sa.Connection, items: Sequence[Item]) -> tuple[list[Item], set[str]]:
-        """A retry can put a report in the journal twice, and a failover a payment. Also gives the ids of early reports."""
+        """A retry can put a report in the journal twice, and a failover a payment. Also gives early reports' ids."""
         about = [
             (short_id_of(item.claim.event_type, item.claim.id), item.claim.timestamp)
             if isinstance(item, Archived)

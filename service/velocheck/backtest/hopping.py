@@ -3,7 +3,7 @@
 A window that hops by a step counts whole steps: the present one, and those before it that fill its length. That is
 a sliding window over timestamps rounded down to the step, so a second engine is given such timestamps. All else
 must stay as it was. Its expressions therefore get the true timestamp back, and the aggregates that do not slide
-exactly (other windows, sketches) take the values that the first engine read.
+exactly (other windows, sketches) and those of other events take the values that the first engine read.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from typing import Any, cast
 from velocheck.answers import Answer
 from velocheck.backtest.recording import Body, Recording
 from velocheck.backtest.recording import Row as FileRow
-from velocheck.backtest.replay import Moment, Player
+from velocheck.backtest.replay import Chunk, Player
 from velocheck.engine import Engine
 from velocheck.errors import Problem
 from velocheck.times import Millis
@@ -63,7 +63,9 @@ class HoppingRules(_Wrapper):
         self.exact = WatchedRules(ruleset)
         self.aggregates = tuple(map(_apart_from_clock, ruleset.aggregates))
         self.true_times: dict[Value, int] = {}
-        self._hops = [isinstance(a.window, Sliding) and not a.agg.startswith("approx_") for a in ruleset.aggregates]
+        self._hops = [
+            isinstance(a.window, Sliding) and not (a.source or a.agg.startswith("approx_")) for a in ruleset.aggregates
+        ]
 
     def extractor(self, source: str | None, exprs: Sequence[Expr]) -> Callable[[Row, Facts, Pins | None], Row]:
         extract = self._inner.extractor(source, exprs)
@@ -94,10 +96,11 @@ class HoppingPlayer(Player):
 
     def __init__(self, engine: Engine, recording: Recording, rules: HoppingRules, step_ms: int) -> None:
         super().__init__(engine, recording)
+        self._event_types = set()
         self._rules = rules
         self._step_ms = step_ms
 
-    async def play(self, chunk: list[Moment]) -> list[Answer | Problem]:
+    async def play(self, chunk: Chunk) -> list[Answer | Problem]:
         answers = await super().play(chunk)
         self._rules.true_times.clear()
         self._rules.exact.read.clear()

@@ -4,19 +4,26 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from velocheck.backtest.columns import FACTS, Field, check_mapping, choose_columns, expected_names
 from velocheck.backtest.conversions import Read, converted
 from velocheck.backtest.progress import Progress
 from velocheck.backtest.spool import Spool
+from velocheck.engine import Record
+from velocheck.engine.records.notes import ListNote
 from velocheck.times import Millis
 from velocheck_rules import RuleSet, Schema
 from velocheck_tabular import BadRow, FileError, Sheet, Spelling, open_sheet, quoted
 
+if TYPE_CHECKING:
+    from velocheck.archive.scan import Scan
+
 Row = tuple[int, int, int, list[Any]]
 """Time, row number, line, and values in the order of `Recording.fields`."""
 Body = dict[str, Any]
+Aside = Record | ListNote
+"""What an archive has beside transactions and their reports."""
 
 _SHOWN_BAD_ROWS = 10
 
@@ -31,11 +38,28 @@ class Input:
     skip_bad_rows: bool = False
 
 
+class Stretch(NamedTuple):
+    """An archive's payments with timestamps from `from_ms` up to `to_ms`, which is excluded."""
+
+    scan: "Scan"
+    from_ms: int | None
+    to_ms: int | None
+
+
+class Moment(NamedTuple):
+    """A transaction to score, or with `facts` a report on it."""
+
+    row: Row
+    facts: Body | None = None
+
+
 class Recording:
     def __init__(self, name: str, fields: Sequence[Field], skip_bad_rows: bool, stack: ExitStack) -> None:
         self.name = name
         self.fields = list(fields)
         self.notes: list[str] = []
+        self.true_ids: dict[str, str] = {}
+        """Those that had to be replayed under another id."""
         self.count = self.skipped = self.repeated = 0
         self.first, self.last = 1 << 62, -(1 << 62)
         self._skip_bad_rows = skip_bad_rows
@@ -46,9 +70,19 @@ class Recording:
     def rows(self) -> Iterator[Row]:
         return (row for row in self._rows if not self._dropped[row[1]])
 
-    def frauds(self) -> Iterator[Row]:
-        """The rows labelled as fraud. Labels wait here, on disk, until they are due."""
-        return (row for row in self._frauds if not self._dropped[row[1]])
+    def moments(self, label_delay_ms: int) -> Iterator[Moment | Aside]:
+        """Only frauds are reported, as `fraud` starts as false. A label always follows its transaction."""
+        frauds = (row for row in self._frauds if not self._dropped[row[1]])  # Labels wait on disk until they are due.
+        due = next(frauds, None)
+        for row in self.rows():
+            while due is not None and due[0] + label_delay_ms <= row[0] and due[:2] < row[:2]:
+                yield Moment(due, {"fraud": True})
+                due = next(frauds, None)
+            yield Moment(row)
+
+    def counts(self, row: Row) -> bool:
+        """Whether a transaction belongs in the report, and is not there only to fill the windows."""
+        return True
 
     def index(self, name: str) -> int | None:
         return next((n for n, known in enumerate(self.fields) if known.name == name), None)

@@ -14,8 +14,8 @@ from velocheck.backtest.hopping import HoppingPlayer, HoppingRules
 from velocheck.backtest.output import open_output, replacing
 from velocheck.backtest.page import render_page
 from velocheck.backtest.progress import Progress
-from velocheck.backtest.recording import Input, Recording, facts_read, read_transactions
-from velocheck.backtest.replay import Moment, Player, chunks
+from velocheck.backtest.recording import Input, Moment, Recording, Stretch, facts_read, read_transactions
+from velocheck.backtest.replay import Chunk, Player, chunks
 from velocheck.backtest.report import Report
 from velocheck.backtest.tally import Tally
 from velocheck.engine import Engine, open_engine
@@ -29,7 +29,7 @@ Played = list[list[Answer | Problem]]
 
 @dataclass(frozen=True)
 class Backtest:
-    source: Input
+    source: Input | Stretch
     ruleset: RuleSet
     label_delay_ms: int
     against: RuleSet | None = None
@@ -48,20 +48,28 @@ def backtest(job: Backtest) -> Report:
     with ExitStack() as stack:
         write = job.out and stack.enter_context(open_output(job.out, job.ruleset.features, list(comparisons)))
         page = job.page and stack.enter_context(replacing(job.page))
-        recording = stack.enter_context(read_transactions(job.source, rulesets, progress))
-        recording.notes += _blind_spots(recording, rulesets)
+        if isinstance(job.source, Input):
+            recording = stack.enter_context(read_transactions(job.source, rulesets, progress))
+            recording.notes += _blind_spots(recording, rulesets)
+        else:
+            from velocheck.backtest.archived import ArchivedRecording
+
+            recording = ArchivedRecording(job.source, rulesets, progress, stack)
         tally = Tally(recording, job.ruleset, comparisons)
 
-        def take(chunk: list[Moment], played: Played) -> None:
+        def take(chunk: Chunk, played: Played) -> None:
             scored = []
-            for row, answers in zip((row for row, label in chunk if not label), zip(*played, strict=True), strict=True):
+            rows = (moment.row for moment in chunk if isinstance(moment, Moment) and moment.facts is None)
+            for row, answers in zip(rows, zip(*played, strict=True), strict=True):
                 for answer in answers:
                     if isinstance(answer, Problem):
                         recording.reject(row, answer.detail)
                         break
+                    answer.id = recording.true_ids.get(answer.id, answer.id)
                 else:
-                    scored.append(cast(Sequence[Answer], answers))
-                    tally.add(row, scored[-1])
+                    if recording.counts(row):
+                        scored.append(cast(Sequence[Answer], answers))
+                        tally.add(row, scored[-1])
             if write:
                 write(scored)
             advance(len(played[0]))
@@ -75,12 +83,12 @@ def backtest(job: Backtest) -> Report:
     return report
 
 
-async def _replay(job: Backtest, recording: Recording, url: str, take: Callable[[list[Moment], Played], None]) -> None:
+async def _replay(job: Backtest, recording: Recording, url: str, take: Callable[[Chunk, Played], None]) -> None:
     """While Redis works on one chunk, the one before it is written out and the one after it is read."""
     async with AsyncExitStack() as stack:
         players = await _open_players(job, recording, url, stack)
 
-        async def play(chunk: list[Moment]) -> Played:
+        async def play(chunk: Chunk) -> Played:
             return [await player.play(chunk) for player in players]
 
         coming = chunks(recording, job.label_delay_ms)

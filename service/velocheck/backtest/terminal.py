@@ -11,11 +11,15 @@ _LISTED_DIFFERENCES = 20
 
 
 def print_report(report: Report) -> None:
+    sections = [tables.decisions(report), tables.rules(report), *tables.comparisons(report, _LISTED_DIFFERENCES)]
+    print_sections(tables.overview(report), sections)
+
+
+def print_sections(overview: str, sections: list[tables.Section]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 1000
-    console.print(tables.overview(report))
-    sections = [tables.decisions(report), tables.rules(report), *tables.comparisons(report, _LISTED_DIFFERENCES)]
+    console.print(_inert(overview, console.encoding))
     for section in sections:
         if section.text:
             console.print("\n" + _inert(section.text, console.encoding))

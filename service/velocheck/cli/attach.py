@@ -1,4 +1,4 @@
-"""What the long-running commands beside `serve` share: reaching its Redis, and stopping on a signal."""
+"""What the commands beside `serve` share: reaching its Redis and its archive, and stopping on a signal."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +11,8 @@ from velocheck.cli.options import DEFAULT_DATA, fail
 
 if TYPE_CHECKING:
     import asyncio
+
+    from velocheck.archive.scan import Scan
 
 
 @contextmanager
@@ -35,6 +37,33 @@ def redis_url(redis: str | None, data: Path | None, *, create: bool = True) -> I
 def _holds_data(folder: Path) -> bool:
     """A restored backup has no lock file yet."""
     return any((folder / name).exists() for name in ("owner.lock", "appendonlydir", "appendonly.aof"))
+
+
+def archive_to_feed(archive: str | None, redis: str | None, data: Path | None, namespace: str) -> str | None:
+    """`--archive`, else the file that goes with an embedded server."""
+    from velocheck.archive.location import ArchiveError, archive_url
+
+    try:
+        return archive_url(archive, None if redis else data or DEFAULT_DATA, namespace)
+    except ArchiveError as error:
+        fail(str(error))
+
+
+@contextmanager
+def archive_to_read(archive: str | None, data: Path | None, namespace: str, otherwise: str = "") -> Iterator["Scan"]:
+    """`otherwise` names what the command can read in place of an archive."""
+    from velocheck.archive.location import SQLITE, ArchiveError
+    from velocheck.archive.scan import open_scan
+
+    url = str(archive_to_feed(archive, None, data, namespace))
+    if not archive and not Path(url.removeprefix(SQLITE)).exists():
+        remedy = f"give {otherwise}--archive URL, or the --data and --namespace that the service uses"
+        raise typer.BadParameter(f"there is no archive in {data or DEFAULT_DATA}: {remedy}")
+    try:
+        with open_scan(url) as scan:
+            yield scan
+    except ArchiveError as error:
+        fail(str(error))
 
 
 def stop_on_signal() -> "asyncio.Event":

@@ -1,14 +1,16 @@
 """`velocheck backfill`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from velocheck.cli import reading
-from velocheck.cli.attach import redis_url
+from velocheck.cli.attach import archive_to_read, redis_url
 from velocheck.cli.options import (
     DEFAULT_DATA,
     DEFAULT_NAMESPACE,
+    Archive,
     Data,
     Namespace,
     Redis,
@@ -21,7 +23,8 @@ from velocheck.cli.options import (
 
 
 def command(
-    file: reading.File,
+    context: typer.Context,
+    file: reading.File = None,
     rules: Rules = None,
     maps: reading.Maps = None,
     event: Annotated[
@@ -29,6 +32,7 @@ def command(
     ] = None,
     redis: Redis = None,
     data: Data = None,
+    archive: Archive = None,
     namespace: Namespace = DEFAULT_NAMESPACE,
     timezone: reading.Timezone = None,
     time_format: reading.TimeFormat = None,
@@ -36,13 +40,20 @@ def command(
     encoding: reading.Encoding = None,
     skip_bad_rows: reading.SkipBadRows = False,
 ) -> None:
-    """Give each feature the events from before its history began.
+    """Give each feature the events from before its history began, from a file or from the archive.
 
     It runs no rule and counts nothing twice, so it is safe to interrupt and to run again. The service may be running.
 
     \b
     velocheck backfill last-month.csv --redis redis://localhost:6379
+    velocheck backfill --archive postgresql://db/velocheck --redis redis://localhost:6379
     """
+    if file is None:
+        reading.refuse_unused(context, reading.OF_A_FILE, "is for a FILE, and none is given")
+        _from_archive(rules, redis, data, archive, namespace)
+        return
+    reading.refuse_unused(context, {"archive"}, "give a FILE or --archive, not both")
+
     import uvloop
 
     from velocheck.backtest.backfill import backfill
@@ -76,5 +87,30 @@ def command(
     )
     if recording.skipped:
         typer.echo(f"Bad rows skipped: {recording.skipped:,}.")
+    for name, time in warming.items():
+        typer.echo(f"{name} has a full window from {time}.")
+
+
+def _from_archive(
+    rules: Path | None, redis: str | None, data: Path | None, archive: str | None, namespace: str
+) -> None:
+    """With `--redis`, `--data` says only where the archive is."""
+    import uvloop
+
+    from velocheck.archive.rebuild import Rebuilt, rebuild
+    from velocheck.backtest.progress import Progress
+    from velocheck.engine import open_engine
+
+    async def fill(url: str) -> tuple[Rebuilt, dict[str, str]]:
+        async with open_engine(ruleset, url, namespace=namespace) as engine:
+            with Progress().task("Backfilling") as advance:
+                return await rebuild(engine, scan, advance), engine.warming()
+
+    with reading.plain_errors(), archive_to_read(archive, data, namespace, "a FILE, or ") as scan:
+        ruleset = load_rules(find_rules(rules))
+        with redis_url(redis, None if redis else data) as url:
+            say(f"Writing to the namespace {namespace} in {'the Redis given' if redis else data or DEFAULT_DATA}")
+            (events, added, listed), warming = uvloop.run(fill(url))
+    typer.echo(f"Events added: {added:,}. Already counted or not needed: {events - added:,}. List entries: {listed:,}.")
     for name, time in warming.items():
         typer.echo(f"{name} has a full window from {time}.")

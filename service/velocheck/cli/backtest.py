@@ -1,16 +1,32 @@
 """`velocheck backtest`."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from velocheck.cli import reading
-from velocheck.cli.options import Rules, check_report_name, find_rules, load_rules, say
+from velocheck.cli.attach import archive_to_read
+from velocheck.cli.options import (
+    DEFAULT_NAMESPACE,
+    Archive,
+    Data,
+    From,
+    Namespace,
+    Rules,
+    To,
+    check_report_name,
+    find_rules,
+    load_rules,
+    read_period,
+    say,
+)
 
 
 def command(
-    file: reading.File,
+    context: typer.Context,
+    file: reading.File = None,
     rules: Rules = None,
     maps: reading.Maps = None,
     label_delay: Annotated[
@@ -31,27 +47,41 @@ def command(
         Path | None, typer.Option(metavar="FILE.html", help="Write the report as a page with plots.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    archive: Archive = None,
+    data: Data = None,
+    namespace: Namespace = DEFAULT_NAMESPACE,
+    start: From = None,
+    end: To = None,
     timezone: reading.Timezone = None,
     time_format: reading.TimeFormat = None,
     decimal_mark: reading.DecimalMark = None,
     encoding: reading.Encoding = None,
     skip_bad_rows: reading.SkipBadRows = False,
 ) -> None:
-    """Replay a file of transactions through the rules, in time order, on a private Redis.
+    """Replay a file of transactions, or the archive, through the rules, on a private Redis.
 
-    Columns named fraud and status become feedback, and with fraud labels each rule gets its precision and recall.
+    A file is replayed in time order, and its columns fraud and status become feedback. The archive is replayed as it
+    came, with its events, reports and list changes. With fraud labels, each rule gets its precision and recall.
 
     \b
     velocheck backtest payments.csv --map card_id=cc_num --report report.html
+    velocheck backtest --archive postgresql://db/velocheck --from 2026-03-01 --rules next
     """
     import gc
 
     from velocheck.answers import to_json
     from velocheck.backtest.output import FORMATS
+    from velocheck.backtest.recording import Input, Stretch
     from velocheck.backtest.run import Backtest, backtest
     from velocheck.backtest.terminal import print_report
 
-    source = reading.describe_input(file, maps, timezone, time_format, decimal_mark, encoding, skip_bad_rows)
+    if file is None:
+        reading.refuse_unused(context, reading.OF_A_FILE, "is for a FILE, and none is given")
+    else:
+        reading.refuse_unused(context, {"archive", "data", "start", "end"}, "is for the archive, so leave out the FILE")
+    period = read_period(start, end)
+    spelling = (timezone, time_format, decimal_mark, encoding)
+    source: Input | Stretch | None = reading.describe_input(file, maps, *spelling, skip_bad_rows) if file else None
     label_delay_ms = 0 if label_delay == "0" else _duration(label_delay, "--label-delay")
     hop_ms = None if compare_hop is None else _duration(compare_hop, "--compare-hop")
     if hop_ms == 0:
@@ -60,13 +90,16 @@ def command(
         raise typer.BadParameter(f"the name must end in one of {', '.join(FORMATS)}", param_hint="--out")
     check_report_name(report)
     ruleset, other = load_rules(find_rules(rules)), load_rules(against) if against else None
-    inputs = [file, *ruleset.files, *(other.files if other else ())]
+    inputs = [*filter(None, [file]), *ruleset.files, *(other.files if other else ())]
     for flag, path in (("--out", out), ("--report", report)):
         if path and path.exists() and any(known.exists() and path.samefile(known) for known in inputs):
             raise typer.BadParameter("that would overwrite a file that the backtest reads", param_hint=flag)
 
     gc.set_threshold(100_000)  # Rows hold no cycles, and the collector would walk each chunk many times over.
-    with reading.plain_errors():
+    with reading.plain_errors(), ExitStack() as stack:
+        source = source or Stretch(
+            stack.enter_context(archive_to_read(archive, data, namespace, "a FILE, or ")), *period
+        )
         found = backtest(Backtest(source, ruleset, label_delay_ms, other, hop_ms, out, report))
     for note in found.notes:
         say(f"note: {note}")

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from velocheck.cli.attach import redis_url, stop_on_signal
-from velocheck.cli.options import DEFAULT_NAMESPACE, Data, Namespace, Redis, Rules, fail, find_rules, say
+from velocheck.cli.attach import archive_to_feed, redis_url, stop_on_signal
+from velocheck.cli.options import DEFAULT_NAMESPACE, Archive, Data, Namespace, Redis, Rules, fail, find_rules, say
 
 if TYPE_CHECKING:
     from velocheck.kafka.settings import Settings
     from velocheck.server.reload import Watcher
+    from velocheck_rules import RuleSet
 
 
 def command(
@@ -31,6 +32,7 @@ def command(
     rules: Rules = None,
     redis: Redis = None,
     data: Data = None,
+    archive: Archive = None,
     namespace: Namespace = DEFAULT_NAMESPACE,
 ) -> None:
     """Score transactions from Kafka, and write the decisions to Kafka.
@@ -41,6 +43,7 @@ def command(
     """
     import uvloop
 
+    from velocheck.archive.location import ArchiveError
     from velocheck.kafka.settings import KafkaFault, Settings, read_properties
     from velocheck.logs import configure_logs
     from velocheck.server.reload import Watcher
@@ -74,10 +77,11 @@ def command(
         fail(f"--events names the type {unknown[0]!r}, but the rules declare these under `events`: {declared}")
 
     configure_logs()
+    archive = archive_to_feed(archive, redis, data, namespace)
     with redis_url(redis, data) as url:
         try:
-            uvloop.run(_run(watcher, url, namespace, settings))
-        except KafkaFault as fault:
+            uvloop.run(_run(watcher, url, archive, namespace, settings))
+        except (KafkaFault, ArchiveError) as fault:
             fail(str(fault))
 
 
@@ -92,18 +96,37 @@ def _event_topics(pairs: list[str]) -> dict[str, str]:
     return types
 
 
-async def _run(watcher: "Watcher", url: str, namespace: str, settings: "Settings") -> None:
+async def _run(watcher: "Watcher", url: str, archive: str | None, namespace: str, settings: "Settings") -> None:
     import asyncio
+    import contextlib
     import signal
 
+    from velocheck.archive import opener
     from velocheck.engine import open_engine
     from velocheck.kafka.consumer import consume
+    from velocheck.server.archiving import following, warn_of_no_archive
 
-    stop = stop_on_signal()
+    stop, follower = stop_on_signal(), None
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, watcher.hurry)
-    async with open_engine(watcher.ruleset, url, namespace=namespace) as engine:
-        reloading = asyncio.create_task(watcher.follow(engine.activate))
-        try:
-            await consume(engine, settings, stop)
-        finally:
-            reloading.cancel()
+
+    async def archive_by(ruleset: "RuleSet") -> None:
+        nonlocal follower
+        if follower:
+            follower.use(ruleset)
+        elif not archive:
+            warn_of_no_archive(ruleset)
+        elif ruleset.settings.keep_archive_ms:
+            follower = await last.enter_async_context(following(archive, url, namespace, ruleset))
+
+    async def activate(ruleset: "RuleSet") -> None:
+        await archive_by(ruleset)
+        await engine.activate(ruleset)
+
+    async with contextlib.AsyncExitStack() as last:
+        await archive_by(watcher.ruleset)
+        async with open_engine(watcher.ruleset, url, namespace=namespace, archive=opener(archive)) as engine:
+            reloading = asyncio.create_task(watcher.follow(activate))
+            try:
+                await consume(engine, settings, stop)
+            finally:
+                reloading.cancel()

@@ -46,6 +46,17 @@ Data = Annotated[
         help=f"Where the embedded server keeps its data. Default: ./{DEFAULT_DATA}",
     ),
 ]
+Archive = Annotated[
+    str | None,
+    typer.Option(
+        "--archive",
+        envvar="VELOCHECK_ARCHIVE",
+        metavar="URL",
+        help="The archive: sqlite:///FILE or postgresql://HOST/DATABASE. Default: a file in the data folder.",
+    ),
+]
+From = Annotated[str | None, typer.Option("--from", metavar="TIME", help="The earliest timestamp, or a date in UTC.")]
+To = Annotated[str | None, typer.Option("--to", metavar="TIME", help="The timestamp or date before which to stop.")]
 Namespace = Annotated[
     str,
     typer.Option(
@@ -66,6 +77,21 @@ def say(message: str) -> None:
 def fail(message: str) -> NoReturn:
     say(f"error: {message}")
     raise typer.Exit(1)
+
+
+def read_period(start: str | None, end: str | None) -> tuple[int | None, int | None]:
+    from velocheck.times import parse_bound
+
+    def read(text: str | None, flag: str) -> int | None:
+        try:
+            return None if text is None else parse_bound(text)
+        except ValueError as error:
+            raise typer.BadParameter(f"{error}, or a date such as 2026-03-01", param_hint=flag) from None
+
+    from_ms, to_ms = read(start, "--from"), read(end, "--to")
+    if from_ms is not None and to_ms is not None and to_ms < from_ms:
+        raise typer.BadParameter("is before --from", param_hint="--to")
+    return from_ms, to_ms
 
 
 def check_report_name(path: Path | None) -> None:

@@ -17,8 +17,11 @@ if TYPE_CHECKING:
     from velocheck.backtest.recording import Input
 
 File = Annotated[
-    Path,
-    typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines, Parquet or xlsx, gzipped or not; - for stdin."),
+    Path | None,
+    typer.Argument(
+        metavar="[FILE]",
+        help="CSV, TSV, JSON Lines, Parquet or xlsx, gzipped or not; - for stdin. Default: the archive.",
+    ),
 ]
 Maps = Annotated[
     list[str] | None,
@@ -45,7 +48,16 @@ Encoding = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="For text that is neither Unicode nor Western European, such as cp1251."),
 ]
+OF_A_FILE = {"maps", "timezone", "time_format", "decimal_mark", "encoding", "label_delay", "event"}
 SkipBadRows = Annotated[bool, typer.Option("--skip-bad-rows", help="Count unreadable rows and go on without them.")]
+
+
+def refuse_unused(context: typer.Context, names: set[str], cause: str) -> None:
+    """An option that would be ignored is refused, unless it came from the environment."""
+    for parameter in context.command.params:
+        source = context.get_parameter_source(str(parameter.name))
+        if parameter.name in names and source and source.name == "COMMANDLINE":
+            raise typer.BadParameter(cause, param_hint=parameter.opts[0])
 
 
 def describe_input(

@@ -6,7 +6,19 @@ from typing import Annotated, Any
 
 import typer
 
-from velocheck.cli.options import DEFAULT_DATA, DEFAULT_NAMESPACE, Data, Namespace, Redis, Rules, fail, find_rules, say
+from velocheck.cli.attach import archive_to_feed
+from velocheck.cli.options import (
+    DEFAULT_DATA,
+    DEFAULT_NAMESPACE,
+    Archive,
+    Data,
+    Namespace,
+    Redis,
+    Rules,
+    fail,
+    find_rules,
+    say,
+)
 
 
 class LogLevel(StrEnum):
@@ -38,8 +50,10 @@ def command(
     grpc_port: Annotated[int, _option("grpc-port", "0 turns gRPC off.", metavar="N", min=0, max=65535)] = 50051,
     redis: Redis = None,
     data: Data = None,
+    archive: Archive = None,
     namespace: Namespace = DEFAULT_NAMESPACE,
     workers: Annotated[int, _option("workers", "Processes; each can use one core.", metavar="N", min=1, max=256)] = 1,
+    keys: Annotated[Path | None, _option("keys", "The named keys that `velocheck key` keeps.", metavar="FILE")] = None,
     no_auth: Annotated[bool, _option("no-auth", "Serve other machines with no keys.")] = False,
     tls_cert: Annotated[Path | None, _pem("tls-cert", "A PEM certificate chain, for HTTP and gRPC.")] = None,
     tls_key: Annotated[Path | None, _pem("tls-key", "The certificate's PEM key.")] = None,
@@ -49,16 +63,20 @@ def command(
 ) -> None:
     """Score transactions over HTTP and gRPC.
 
-    The rules reload when their files change, and on SIGHUP. Bearer keys come from VELOCHECK_API_KEYS and
-    VELOCHECK_ADMIN_KEYS, comma-separated.
+    The rules reload when their files change, and on SIGHUP. Bearer keys come from --keys, which is followed too, and
+    from VELOCHECK_API_KEYS and VELOCHECK_ADMIN_KEYS, comma-separated.
 
     \b
     Example:
       velocheck serve --rules rules --redis redis://localhost:6379 --workers 4
     """
     from velocheck.access import Access, is_loopback
+    from velocheck.key_file import KeyFileError
 
-    access = Access.from_environment()
+    try:
+        access = Access.from_environment(keys)
+    except KeyFileError as error:
+        fail(str(error))
     host = host.removeprefix("[").removesuffix("]")
     if no_auth and not access.open:
         raise typer.BadParameter("keys are set too; drop either them or --no-auth", param_hint="--no-auth")
@@ -83,6 +101,7 @@ def command(
         grpc_port=grpc_port,
         redis=redis,
         data=data or DEFAULT_DATA,
+        archive=archive_to_feed(archive, redis, data, namespace),
         namespace=namespace,
         workers=workers,
         access=access,
@@ -101,7 +120,7 @@ def command(
 def _require_choices(host: str, *, keys: bool, rules: bool, state: bool) -> None:
     """The defaults suit a trial on one machine. A server that others can reach must not fall back on them."""
     needs = {
-        "keys in VELOCHECK_API_KEYS or VELOCHECK_ADMIN_KEYS (or --no-auth, to let anyone in)": keys,
+        "--keys FILE, or keys in VELOCHECK_API_KEYS or VELOCHECK_ADMIN_KEYS (or --no-auth, to let anyone in)": keys,
         "--rules PATH": rules,
         "--redis URL or --data DIR": state,
     }

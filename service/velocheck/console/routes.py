@@ -14,7 +14,7 @@ from velocheck.console.trial import MAX_CONDITION_CHARACTERS, Trial, try_conditi
 from velocheck.engine import REVIEW_CAP, Engine
 from velocheck.errors import Problem
 from velocheck.explain import Explanation, explain
-from velocheck.http import ADMIN, backend_of, read_object, respond, returns
+from velocheck.http import ANALYSE, MONITOR, backend_of, read_object, respond, returns
 from velocheck.stats import Span
 
 router = APIRouter(tags=["Console"])
@@ -37,7 +37,10 @@ class RankedFeature(msgspec.Struct):
 
 
 class Status(msgspec.Struct):
-    """`warming` counts features, and `queued` transactions. `open_reviews` is null while Redis is away."""
+    """`warming` counts features, and `queued` transactions. `open_reviews` is null while Redis is away.
+
+    `archive_lag_ms` is the age of the oldest thing that the archive has yet to copy. It is null with no archive.
+    """
 
     ruleset: str
     reload_error: str | None
@@ -48,6 +51,7 @@ class Status(msgspec.Struct):
     review_cap: int
     managed_lists: list[str]
     heavy_hitters: list[RankedFeature]
+    archive_lag_ms: int | None
 
 
 def _engine(request: Request) -> Engine:
@@ -64,7 +68,7 @@ async def static_file(request: Request, name: str) -> Response:
     return asset(request, name)
 
 
-@router.get("/v1/status", dependencies=[ADMIN], responses=returns(Status))
+@router.get("/v1/status", dependencies=[MONITOR], responses=returns(Status))
 async def get_status(request: Request) -> Response:
     """The state of the worker that answers. It is small enough to poll, and answers while Redis is down."""
     engine = _engine(request)
@@ -86,17 +90,18 @@ async def get_status(request: Request) -> Response:
             for aggregate in ruleset.aggregates
             if aggregate.agg == "approx_frequency" and aggregate.of
         ],
+        archive_lag_ms=engine.archive.lag_ms,
     )
     return respond(status)
 
 
-@router.get("/v1/stats", dependencies=[ADMIN], responses=returns(Stats, 422))
+@router.get("/v1/stats", dependencies=[ANALYSE], responses=returns(Stats, 422))
 async def get_stats(request: Request, span: Span = "10m") -> Response:
     """Decisions, rule hits and latency over all workers, in buckets that end now. A retry is no new decision."""
     return respond(await read_stats(_engine(request), span, int(time.time())))
 
 
-@router.get("/v1/reviews", dependencies=[ADMIN], responses=returns(DecisionPage, 422))
+@router.get("/v1/reviews", dependencies=[ANALYSE], responses=returns(DecisionPage, 422))
 async def list_reviews(
     request: Request,
     cursor: Annotated[str | None, Query(max_length=200, description="From the page before.")] = None,
@@ -107,13 +112,13 @@ async def list_reviews(
         return respond(await _engine(request).decisions.reviews(cursor, limit))
 
 
-@router.get("/v1/explanation", dependencies=[ADMIN], responses=returns(Explanation, 404, 422))
+@router.get("/v1/explanation", dependencies=[ANALYSE], responses=returns(Explanation, 404, 422))
 async def get_explanation(request: Request, transaction_id: _Id) -> Response:
     """A decision with the condition of each rule that fired, and the values that it read."""
     return respond(await explain(_engine(request), transaction_id))
 
 
-@router.get("/v1/timeline", dependencies=[ADMIN], responses=returns(Timeline, 404, 422))
+@router.get("/v1/timeline", dependencies=[ANALYSE], responses=returns(Timeline, 404, 422))
 async def get_timeline(
     request: Request,
     transaction_id: _Id,
@@ -126,7 +131,7 @@ async def get_timeline(
 
 @router.post(
     "/v1/sample/try",
-    dependencies=[ADMIN],
+    dependencies=[ANALYSE],
     responses=returns(Trial, 400, 413, 422),
     openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": _CONDITION}}}},
 )

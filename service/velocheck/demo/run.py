@@ -12,6 +12,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from velocheck.archive.location import archive_url
 from velocheck.demo.history import score_history
 from velocheck.demo.traffic import send_traffic
 from velocheck.server.settings import Settings, StartupError
@@ -40,7 +41,8 @@ def run_demo(port: int | None, on_ready: Callable[[str, Path], None], stop_on_ha
             )
             shoppers.start()
             try:
-                serve(Settings(rules=rules, host=_HOST, port=port, redis=redis.url, stop_on_hangup=stop_on_hangup))
+                archive = archive_url(None, Path(home), "default")
+                serve(Settings(rules, _HOST, port, redis=redis.url, archive=archive, stop_on_hangup=stop_on_hangup))
             finally:
                 shoppers.kill()
                 shoppers.join()

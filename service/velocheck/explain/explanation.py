@@ -45,12 +45,16 @@ class FeatureValue(msgspec.Struct):
 
 
 class Explanation(msgspec.Struct):
-    """Conditions and definitions are those of the rule set that decided. Live rules come before shadow ones."""
+    """Conditions and definitions are those of the rule set that decided. Live rules come before shadow ones.
+
+    `lookups` are the table cells and file lists that those rules read, as they were then. Only the archive has them.
+    """
 
     decision: Decision
     summary: str
     rules: list[FiredRule]
     features: list[FeatureValue]
+    lookups: dict[str, Shown]
 
 
 def named_values(decision: Decision) -> dict[str, Shown]:
@@ -63,7 +67,7 @@ def literal(value: Shown) -> str:
 
 
 async def explain(engine: "Engine", transaction_id: str) -> Explanation:
-    decision = await engine.decisions.get(transaction_id)
+    decision, lookups = await engine.decisions.with_lookups(transaction_id)
     stored = await engine.stored_ruleset(decision.ruleset)
     active = engine.ruleset
     then = await _definitions_of(decision.ruleset, stored["sources"])
@@ -87,6 +91,7 @@ async def explain(engine: "Engine", transaction_id: str) -> Explanation:
         _summary(decision, stored["thresholds"]),
         [fired(hit, False) for hit in decision.rules] + [fired(hit, True) for hit in decision.shadow],
         [feature(name, value) for name, value in decision.features.items()],
+        lookups,
     )
 
 

@@ -31,6 +31,10 @@ def _lines(explanation: Json, timelines: Sequence[Json]) -> Iterator[str]:
         yield f"  with values  {_one_line(rule['filled'])}"
         for name in rule["features"]:
             yield f"  {name} = {literal(features[name]['value'])}  ({_one_line(features[name]['definition'])})"
+    if lookups := explanation.get("lookups"):
+        yield ""
+        yield "Tables and lists, as they were"
+        yield from (f"  {text} = {literal(value)}" for text, value in lookups.items())
     for timeline in timelines:
         yield ""
         yield from _timeline(timeline)
@@ -41,6 +45,12 @@ def _lines(explanation: Json, timelines: Sequence[Json]) -> Iterator[str]:
     width = max(map(len, shown))
     for name, value in shown.items():
         yield f"  {name:{width}}  {value if isinstance(value, str) else literal(value)}"
+    if reports := decision.get("reports"):
+        yield ""
+        yield "Reports"
+    for report in reports or ():
+        facts = ", ".join(f"{name} = {literal(fact)}" for name, fact in report["facts"].items())
+        yield f"  {report['at']}  {facts}" + (f"  by {report['by']}" if report["by"] else "")
 
 
 def _one_line(expression: str) -> str:
@@ -59,4 +69,5 @@ def _timeline(timeline: Json) -> Iterator[str]:
     yield f"Window of {timeline['feature']}: {events} from {timeline['start']} to {timeline['end']}{cut}"
     for event in timeline["events"]:
         value = "" if event["value"] is None else f"  {literal(event['value'])}"
-        yield f"  {event['timestamp']}{value}{'  <- this one' if event['current'] else ''}"
+        name = "<- this one" if event["current"] else event.get("id")
+        yield f"  {event['timestamp']}{value}{f'  {name}' if name else ''}"

@@ -29,7 +29,7 @@ class Totals:
 
 
 @contextmanager
-def open_output(path: Path, namespace: str) -> Iterator[Output]:
+def open_output(path: Path, namespace: str, what: str = "decisions") -> Iterator[Output]:
     parquet = path.suffix.lower() == ".parquet"
     if parquet and find_spec("pyarrow") is None:
         raise ExportError("Parquet needs the parquet extra: pip install 'velocheck[parquet]'")
@@ -37,9 +37,9 @@ def open_output(path: Path, namespace: str) -> Iterator[Output]:
         if parquet:
             from velocheck.export.parquet import ParquetParts
 
-            yield ParquetParts(path, Place(path, namespace))
+            yield ParquetParts(path, Place(path, namespace, what))
         else:
-            yield JsonLines(path, Place(path, namespace))
+            yield JsonLines(path, Place(path, namespace, what))
 
 
 async def has_been_used(url: str, namespace: str) -> bool:

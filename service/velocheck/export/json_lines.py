@@ -1,9 +1,10 @@
-"""One growing file, a decision a line."""
+"""One growing file, a row a line."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
-from velocheck.answers import Decision, to_json
+from velocheck.answers import to_json
 from velocheck.export.place import ExportError, Place
 
 
@@ -13,9 +14,9 @@ class JsonLines:
         self.place = place
         self._append(b"", place.cursor)
 
-    def add(self, decisions: list[Decision], cursor: str | None) -> None:
-        if decisions or cursor != self.place.cursor:
-            self._append(b"".join(to_json(decision) + b"\n" for decision in decisions), cursor)
+    def add(self, rows: Sequence[object], cursor: str | None) -> None:
+        if rows or cursor != self.place.cursor:
+            self._append(b"".join(to_json(row) + b"\n" for row in rows), cursor)
 
     def finish(self) -> None:
         """Every page is saved as it comes."""

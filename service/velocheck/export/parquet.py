@@ -1,15 +1,19 @@
 """A folder of numbered parts, since a Parquet file cannot grow. The columns are the same whatever the rules."""
 
 import time
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from decimal import Context, Decimal
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from velocheck.answers import Decision, Hit, Number, to_json
-from velocheck.export.place import Place, replacing
+from velocheck.export.place import Place
+from velocheck.files import replacing
+from velocheck.reports import EventRow, ReportRow
 
 PART_BYTES = 64 << 20
 PART_AGE_S = 60.0
@@ -40,12 +44,27 @@ SCHEMA = pa.schema(
         "facts": pa.string(),
     }
 )
+_REPORTS = pa.schema(
+    {
+        "id": pa.string(),
+        "timestamp": _TIME,
+        "at": _TIME,
+        "by": pa.string(),
+        "fraud": pa.bool_(),
+        "status": pa.string(),
+        "status_reason": pa.string(),
+    }
+)
+_EVENTS = pa.schema(
+    {"type": pa.string(), "id": pa.string(), "timestamp": _TIME, "received": _TIME, "fields": pa.string()}
+)
 
 
 class ParquetParts:
     def __init__(self, folder: Path, place: Place) -> None:
         folder.mkdir(exist_ok=True)
         self._folder = folder
+        self._schema, self._row = _LAYOUTS.get(place.what, (SCHEMA, _row))
         self.place = place
         self._cursor = place.cursor
         self._batches: list[pa.RecordBatch] = []
@@ -53,12 +72,12 @@ class ParquetParts:
         self._begun = 0.0
         self._next_part().unlink(missing_ok=True)  # written just before a crash
 
-    def add(self, decisions: list[Decision], cursor: str | None) -> None:
+    def add(self, rows: Sequence[Any], cursor: str | None) -> None:
         self._cursor = cursor
-        if decisions:
+        if rows:
             if not self._batches:
                 self._begun = time.monotonic()
-            self._batches.append(pa.RecordBatch.from_pylist([_row(each) for each in decisions], SCHEMA))
+            self._batches.append(pa.RecordBatch.from_pylist(list(map(self._row, rows)), self._schema))
             self._bytes += self._batches[-1].nbytes
         if self._bytes >= PART_BYTES or time.monotonic() - self._begun >= PART_AGE_S:
             self.finish()
@@ -98,6 +117,22 @@ def _row(decision: Decision) -> dict[str, object]:
         "features": to_json(decision.features),
         "facts": to_json(decision.facts),
     }
+
+
+def _report_row(report: ReportRow) -> dict[str, object]:
+    times = {"timestamp": datetime.fromisoformat(report.timestamp), "at": datetime.fromisoformat(report.at)}
+    return {"id": report.id, "by": report.by, **times, **report.facts}
+
+
+def _event_row(event: EventRow) -> dict[str, object]:
+    times = {"timestamp": datetime.fromisoformat(event.timestamp), "received": datetime.fromisoformat(event.received)}
+    return {"type": event.type, "id": event.id, "fields": to_json(event.fields), **times}
+
+
+_LAYOUTS: dict[str, tuple[Any, Callable[[Any], dict[str, object]]]] = {
+    "reports": (_REPORTS, _report_row),
+    "events": (_EVENTS, _event_row),
+}
 
 
 def _hit(hit: Hit) -> dict[str, object]:

@@ -18,23 +18,27 @@ class ExportError(Exception):
 class Saved(msgspec.Struct):
     namespace: str
     cursor: str | None = None
+    what: str = "decisions"
     written: int = 0  # bytes of a JSON Lines file, or parts of a Parquet folder
 
 
 class Place:
-    def __init__(self, out: Path, namespace: str) -> None:
+    def __init__(self, out: Path, namespace: str, what: str) -> None:
         self.path = out.with_name(f"{out.name}.cursor")
         try:
             self._saved = msgspec.json.decode(self.path.read_bytes(), type=Saved)
         except FileNotFoundError:
             if any(out.iterdir()) if out.is_dir() else out.exists() and out.stat().st_size:
                 raise ExportError(f"{out} exists but {self.path.name} does not; choose another name") from None
-            self._saved = Saved(namespace)
+            self._saved = Saved(namespace, what=what)
             self.save(None, 0)
         except msgspec.DecodeError:
             raise ExportError(f"{self.path} is damaged; restore it, or export under another name") from None
         if self._saved.namespace != namespace:
             raise ExportError(f"{out} holds the namespace {self._saved.namespace!r}; choose another name")
+        if self._saved.what != what:
+            raise ExportError(f"{out} was written with --what {self._saved.what}; choose another name")
+        self.what = what
 
     @property
     def cursor(self) -> str | None:
@@ -45,7 +49,7 @@ class Place:
         return self._saved.written
 
     def save(self, cursor: str | None, written: int) -> None:
-        self._saved = Saved(self._saved.namespace, cursor, written)
+        self._saved = msgspec.structs.replace(self._saved, cursor=cursor, written=written)
         with replacing(self.path) as draft:
             draft.write_bytes(msgspec.json.encode(self._saved))
 

@@ -1,62 +1,54 @@
-"""The routes that need an admin key: decisions, managed lists, rule sets, sketches and erasure."""
+"""The routes for analysts and admins: decisions, managed lists, rule sets, sketches and erasure."""
 
 import re
 from typing import Annotated, Literal
 
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 import velocheck_rules
 from velocheck.answers import Decision, DecisionPage, Erasure, HeavyHitter, ListEntry, ListPage, Number
 from velocheck.engine import describe
-from velocheck.engine.parsing import MAX_STRING
 from velocheck.errors import bad_field
 from velocheck.http.backend import backend_of
 from velocheck.http.bodies import read_object, respond
-from velocheck.http.gate import ADMIN
+from velocheck.http.gate import ADMINISTER, ANALYSE, caller
 from velocheck.http.parameters import also_reads, parameter_warnings, warned
+from velocheck.http.queries import Cursor, InPeriod, Limit, Parameters, Text
 from velocheck.http.schemas import returns, takes
 from velocheck_rules import parse_duration
 
-router = APIRouter(prefix="/v1", dependencies=[ADMIN])
-
-Text = Annotated[str, Field(min_length=1, max_length=MAX_STRING)]
-Limit = Annotated[int, Field(ge=1, le=1000)]
-Cursor = Annotated[str | None, Field(description="From the page before.")]
+router = APIRouter(prefix="/v1", dependencies=[ANALYSE])
 
 
-class _Parameters(BaseModel):
-    """A misspelt filter is refused: ignoring it would give an answer that looks right."""
-
-    model_config = ConfigDict(extra="forbid")
-
-
-class _Search(_Parameters):
+class _Search(InPeriod):
     card_id: Text | None = None
     merchant_id: Text | None = None
     decision: Literal["allow", "review", "challenge", "block"] | None = None
     rule: Annotated[Text | None, Field(description="The id of a rule that fired.")] = None
+    field: Annotated[Text | None, Field(description="Any declared field. Give its `value` too.")] = None
+    value: Text | None = None
     cursor: Cursor = None
     limit: Limit = 50
 
 
-class _Size(_Parameters):
+class _Size(Parameters):
     limit: Limit = 1000
 
 
-class _Listing(_Parameters):
+class _Listing(Parameters):
     rule: Annotated[Text | None, Field(description="Only the entries that this rule added.")] = None
     contains: Annotated[Text | None, Field(description="Only the entries that hold this text.")] = None
     cursor: Cursor = None
     limit: Limit = 100
 
 
-class _Revocation(_Parameters):
+class _Revocation(Parameters):
     rule: Text
 
 
-class _Lifetime(_Parameters):
+class _Lifetime(Parameters):
     duration: Annotated[Text | None, Field(alias="for", description="Such as `1h`. Default: for ever.")] = None
 
 
@@ -107,14 +99,15 @@ class ActiveRuleSet(RuleSet):
 
 @router.get("/decisions", tags=["Decisions"], responses=returns(DecisionPage, 422))
 async def search_decisions(request: Request, search: Annotated[_Search, Query()]) -> Response:
-    """Remembered decisions that match every filter, newest first. Follow `cursor` until it is null."""
+    """Decisions that match every filter, newest first. Follow `cursor` until it is null."""
+    (from_ms, to_ms), filters = search.bounds(), search.model_dump(exclude={"start", "end"})
     async with backend_of(request).pages:
-        return respond(await backend_of(request).engine.decisions.search(**search.model_dump()))
+        return respond(await backend_of(request).engine.decisions.search(**filters, from_ms=from_ms, to_ms=to_ms))
 
 
 @router.get("/decisions/{id:text}", tags=["Decisions"], responses=returns(Decision, 404, 422))
 async def get_decision(request: Request, id: str) -> Response:
-    """The answer as it was given, with the transaction and its present facts."""
+    """The answer as it was given, with the transaction its present facts and its reports."""
     return respond(warned(await backend_of(request).engine.decisions.get(id), parameter_warnings(request)))
 
 
@@ -140,14 +133,20 @@ def _key_fields(ruleset: velocheck_rules.RuleSet, feature: str) -> set[str]:
     return {name for part in parts for name in re.findall(r"\w+", part.text)} & set(ruleset.transaction.names)
 
 
-@router.post("/erase", tags=["Decisions"], responses=returns(Erasure, 400, 413, 422), openapi_extra=takes("Erase"))
+@router.post(
+    "/erase",
+    dependencies=[ADMINISTER],
+    tags=["Decisions"],
+    responses=returns(Erasure, 400, 413, 422),
+    openapi_extra=takes("Erase"),
+)
 async def erase(request: Request) -> Response:
-    """Forget what is kept under one key, and say what could not be reached."""
+    """Forget one value of one field, and say what could not be reached."""
     body = await read_object(request)
     field, value = body.get("field"), body.get("value")
     if not isinstance(field, str):
         raise bad_field("field", "expected the name of a field, such as card_id")
-    return respond(await backend_of(request).engine.erase(field, value))
+    return respond(await backend_of(request).engine.erase(field, value, caller(request)))
 
 
 @router.get("/lists/{name:segment}", tags=["Lists"], responses=returns(ListPage, 404, 422))
@@ -160,7 +159,7 @@ async def list_entries(request: Request, name: str, listing: Annotated[_Listing,
 @router.delete("/lists/{name:segment}", tags=["Lists"], responses=returns(Removal, 404, 422))
 async def revoke_entries(request: Request, name: str, revocation: Annotated[_Revocation, Query()]) -> Response:
     """Take back every entry that one rule added."""
-    return respond(Removal(await backend_of(request).engine.lists.revoke(name, revocation.rule)))
+    return respond(Removal(await backend_of(request).engine.lists.revoke(name, revocation.rule, caller(request))))
 
 
 @router.put("/lists/{name:segment}/{entry:text}", tags=["Lists"], responses=returns(ListEntry, 404, 422))
@@ -170,7 +169,7 @@ async def put_entry(request: Request, name: str, entry: str, lifetime: Annotated
         for_ms = None if lifetime.duration is None else parse_duration(lifetime.duration)
     except ValueError as error:
         raise bad_field("for", str(error)) from None
-    return respond(await backend_of(request).engine.lists.put(name, entry, for_ms))
+    return respond(await backend_of(request).engine.lists.put(name, entry, for_ms, caller(request)))
 
 
 @router.get("/lists/{name:segment}/{entry:text}", tags=["Lists"], responses=returns(ListEntry, 404, 422))
@@ -182,7 +181,7 @@ async def get_entry(request: Request, name: str, entry: str) -> Response:
 @router.delete("/lists/{name:segment}/{entry:text}", tags=["Lists"], responses=returns(Removal, 404, 422))
 async def delete_entry(request: Request, name: str, entry: str) -> Response:
     """Remove an entry. `removed` is 0 if it was not there."""
-    return respond(Removal(int(await backend_of(request).engine.lists.delete(name, entry))))
+    return respond(Removal(int(await backend_of(request).engine.lists.delete(name, entry, caller(request)))))
 
 
 @router.get("/rules", tags=["Rules"], responses=returns(ActiveRuleSet))

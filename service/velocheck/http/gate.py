@@ -26,7 +26,7 @@ class Gate:
         self._any_host = any_host
 
     def check(self, headers: Mapping[bytes, bytes], needed: Right) -> str | None:
-        """Gives the key's name. Raises a 401 or 403 `Problem` unless these headers, named in lower case, have the right."""
+        """Gives the key's name, or raises a 401 or 403 `Problem`. The headers are named in lower case."""
         if not self._access.open:
             return self._access.check(headers.get(b"authorization"), needed)
         host = headers.get(b"host", b"localhost")
@@ -67,7 +67,7 @@ def caller(request: Request) -> str | None:
 
 _CALLER = "velocheck.caller"
 _SCHEMES = {
-    "api_key": "A named key whose role allows it, or one of VELOCHECK_API_KEYS or VELOCHECK_ADMIN_KEYS, if any key is set.",
+    "api_key": "A named key whose role allows it, or any key from the environment, if any key is set.",
     "admin_key": "A named key whose role allows it, or one of VELOCHECK_ADMIN_KEYS, if any key is set.",
 }
 SCORE: Any = Depends(_Needs(Right.SCORE))

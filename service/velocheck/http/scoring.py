@@ -1,4 +1,4 @@
-"""The routes that an API key may call: scoring, events and feedback."""
+"""The routes that a payment system calls: scoring, events and feedback."""
 
 from fastapi import APIRouter, Request, Response
 
@@ -6,35 +6,50 @@ from velocheck.answers import Answer, EventReceipt, FeedbackReceipt
 from velocheck.http.backend import backend_of
 from velocheck.http.batch import BatchResponse
 from velocheck.http.bodies import read_object, respond
-from velocheck.http.gate import API
+from velocheck.http.gate import LABEL, SCORE, caller
 from velocheck.http.parameters import parameter_warnings, warned
 from velocheck.http.schemas import reference, returns, takes
 
-router = APIRouter(prefix="/v1", dependencies=[API], tags=["Scoring"])
+router = APIRouter(prefix="/v1", tags=["Scoring"])
 
 
-@router.post("/score", responses=returns(Answer, 400, 409, 413, 422), openapi_extra=takes("Transaction"))
+@router.post(
+    "/score", dependencies=[SCORE], responses=returns(Answer, 400, 409, 413, 422), openapi_extra=takes("Transaction")
+)
 async def score(request: Request) -> Response:
     """Count a transaction and decide on it. Sending the same `id` again is safe: it gets the first answer."""
     answer = await backend_of(request).engine.score(await read_object(request))
     return respond(warned(answer, parameter_warnings(request)))
 
 
-@router.post("/score/batch", responses=returns(reference("BatchResults"), 400, 413, 422), openapi_extra=takes("Batch"))
+@router.post(
+    "/score/batch",
+    dependencies=[SCORE],
+    responses=returns(reference("BatchResults"), 400, 413, 422),
+    openapi_extra=takes("Batch"),
+)
 async def score_batch(request: Request) -> Response:
     """Score transactions in order. A bad one gets a problem object in its place, and spoils no other."""
     return BatchResponse(request)
 
 
 @router.post(
-    "/events/{type:segment}", responses=returns(EventReceipt, 400, 404, 409, 413, 422), openapi_extra=takes("Event")
+    "/events/{type:segment}",
+    dependencies=[SCORE],
+    responses=returns(EventReceipt, 400, 404, 409, 413, 422),
+    openapi_extra=takes("Event"),
 )
 async def record_event(request: Request, type: str) -> Response:
     """Record an event of a type declared under `events:`, once for each `id`."""
     return respond(await backend_of(request).engine.record(type, await read_object(request)))
 
 
-@router.post("/feedback", responses=returns(FeedbackReceipt, 400, 404, 409, 413, 422), openapi_extra=takes("Feedback"))
+@router.post(
+    "/feedback",
+    dependencies=[LABEL],
+    responses=returns(FeedbackReceipt, 400, 404, 409, 413, 422),
+    openapi_extra=takes("Feedback"),
+)
 async def send_feedback(request: Request) -> Response:
     """Report what became of a transaction. Safe to repeat; the last report of each fact wins."""
-    return respond(await backend_of(request).engine.feedback(await read_object(request)))
+    return respond(await backend_of(request).engine.feedback(await read_object(request), caller(request)))

@@ -111,7 +111,7 @@ def _stamped(body: Body, timestamp: Millis) -> Body:
 def _step(settings: Settings, topic: str, body: Body) -> Score | Record | Feedback:
     if topic in settings.events:
         return Record(settings.events[topic], body)
-    return Score(body) if topic == settings.transactions else Feedback(body)
+    return Score(body) if topic == settings.transactions else Feedback(body, "kafka")
 
 
 def _output(

@@ -18,6 +18,7 @@ class Metrics(Observer):
         self._tally = Tally()
         self._engine: Engine | None = None
         self._ruleset_id: str | None = None
+        self._had_archive = False
         self.dropped_ever = 0
 
     def answered(self, answer: Answer, seconds: float) -> None:
@@ -88,3 +89,6 @@ class Metrics(Observer):
         self._files.set(names.RULESET_WORKERS, 1, engine.ruleset.id)
         self._files.set(names.REDIS_UP, not engine.degraded)
         self._files.set(names.CATCH_UP_QUEUE, engine.queued)
+        if engine.archive.lag_ms is not None or self._had_archive:
+            self._had_archive = True
+            self._files.set(names.ARCHIVE_LAG, (engine.archive.lag_ms or 0) / 1000)

@@ -35,7 +35,7 @@ class MetricFiles:
     def add(self, counter: Family, count: int, *labels: str) -> None:
         self._value(counter, "_total", labels).inc(count)
 
-    def set(self, family: Family, value: int, *labels: str) -> None:
+    def set(self, family: Family, value: float, *labels: str) -> None:
         """Set a gauge, or this writer's share of a counter."""
         self._value(family, "_total" if family.kind == "counter" else "", labels).set(value)
 

@@ -49,6 +49,7 @@ STORAGE_LOSSES = _counter("storage_losses", "Times that stored data was found to
 RECOVERED = _counter("recovered", "Events that one worker left unfinished and another finished.")
 RELOADS = _counter("reloads", "Changes to the rule files.", "result", known=("ok", "failed"))
 WORKER_RESTARTS = _counter("worker_restarts", "Workers that died or froze, and were replaced.")
+ARCHIVE_LOST = _counter("archive_lost", "Decisions, reports and changes that expired before the archive copied them.")
 
 WORKERS = _gauge("workers", "Workers that are serving.")
 RULESET_WORKERS = _gauge("ruleset_workers", "Workers that decide with each rule set.", "ruleset")
@@ -56,6 +57,10 @@ RELOAD_FAILING = _gauge("reload_failing", "1 while the rule files are broken and
 REDIS_UP = _gauge("redis_up", "1 unless a worker finds Redis unavailable.", mode="livemin")
 CATCH_UP_QUEUE = _gauge("catch_up_queue", "Degraded transactions that wait to be counted.")
 DISK_FAILING = _gauge("disk_failing", "1 while the embedded Redis cannot write to its data folder.")
+ARCHIVE_LAG = _gauge(
+    "archive_lag_seconds", "The age of the oldest item that the archive has yet to copy.", mode="livemax"
+)
+KEYS_FAILING = _gauge("keys_failing", "1 while the file of keys is broken and the last good keys are admitted.")
 
 SCORE_DURATION = Family(
     "histogram", "velocheck_score_duration_seconds", "Time from a parsed transaction to its answer.", ("le",)

@@ -132,7 +132,7 @@ class Watcher:
             documents = [self._path]
         return {path: _stamp(path) for path in {*documents, *self._files}}
 
-    async def follow(self, activate: Callable[[RuleSet], Awaitable[None]]) -> None:
+    async def follow(self, activate: Callable[[RuleSet], Awaitable[None]], quietly: bool = False) -> None:
         """Call `activate` with each new rule set, until cancelled.
 
         Loading runs in a thread. The loop must win the interpreter back from it after each system call, so the
@@ -142,7 +142,7 @@ class Watcher:
         active = self.ruleset
         while True:
             await asyncio.sleep(POLL_S)
-            if failure := await asyncio.to_thread(self.poll):
+            if (failure := await asyncio.to_thread(self.poll)) and not quietly:
                 _report(failure, active)
             if self.ruleset is active:
                 continue
@@ -153,7 +153,8 @@ class Watcher:
                 await asyncio.sleep(1)
                 continue
             active = self.ruleset
-            log.info("Reloaded the rules", extra={"ruleset": active.id})
+            if not quietly:
+                log.info("Reloaded the rules", extra={"ruleset": active.id})
             # A rule set's generated functions and their globals form a cycle, which holds its tables.
             asyncio.get_running_loop().call_later(1, gc.collect)
 

@@ -21,6 +21,7 @@ class Settings:
     grpc_port: int = 0
     redis: str | None = field(default=None, repr=False)
     data: Path | None = None
+    archive: str | None = field(default=None, repr=False)
     namespace: str = "default"
     workers: int = 1
     access: Access = field(default_factory=Access)

@@ -1,10 +1,13 @@
-"""The parent process. It owns the ports, the embedded Redis and the last good rule set, and keeps workers running.
+"""The parent process. It owns the ports, the embedded Redis and the last good rule set, and keeps its children running.
+
+The children are the workers, and the archive's follower once a rule set keeps an archive.
 
 Workers are forked, so a replacement starts in milliseconds, and inherits the last good rule set even while the
 files are broken. It also inherits the socket of the one that it replaces, where new connections have waited meanwhile.
 """
 
 import contextlib
+import importlib
 import logging
 import multiprocessing
 import os
@@ -20,6 +23,7 @@ from multiprocessing.process import BaseProcess
 from velocheck import console
 from velocheck.http.app import build_app
 from velocheck.metrics import MetricFiles, MetricsFolder, forget_gauges, names
+from velocheck.server import archiving
 from velocheck.server.listeners import address, check_free, listen, tls_context
 from velocheck.server.reload import POLL_S, Watcher
 from velocheck.server.settings import Settings, StartupError
@@ -30,6 +34,8 @@ from velocheck_state.embedded import DataLost, EmbeddedError, EmbeddedRedis
 STOP_S = 25
 """The longest wait for workers to drain: inside the 30 s that Kubernetes allows."""
 _RESTART_GAP_S = 1
+_FOLLOWER = -1
+"""The follower's slot. The workers have those from 0."""
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 log = logging.getLogger(__name__)
@@ -56,6 +62,8 @@ def _serve(settings: Settings) -> bool:
     watcher = Watcher(settings.rules)
     tls = tls_context(settings.tls) if settings.tls else None
     _allow_many_connections()
+    if not settings.archive:
+        archiving.warn_of_no_archive(watcher.ruleset)
     with contextlib.ExitStack() as stack:
         listeners = [stack.enter_context(each) for each in listen(settings.host, settings.port, settings.workers)]
         if settings.grpc_port:
@@ -106,9 +114,9 @@ class _Supervisor:
         try:
             while not self._stopping:
                 self._shared.watcher.poll()
+                self._poll_keys()
                 self._post_metrics()
-                for slot in [slot for slot, due in self._start_at.items() if due <= time.monotonic()]:
-                    self._start(slot)
+                self._start_those_due()
                 heard = wait([child.pipe for child in self._children.values()], POLL_S)
                 for slot in [slot for slot, child in self._children.items() if child.pipe in heard]:
                     self._hear(slot)
@@ -131,6 +139,25 @@ class _Supervisor:
                 child.process.kill()
         self._stopping = True
 
+    def _poll_keys(self) -> None:
+        """Each child follows the file too. This copy is the one that a new child starts with."""
+        access = self._shared.settings.access
+        if access.poll():
+            if access.error:
+                log.error("The file of keys is broken; the last good keys stay: %s", access.error)
+            else:
+                log.info("Reloaded the keys", extra={"keys": len(access.named.keys)})
+
+    def _start_those_due(self) -> None:
+        """At first the workers wait for the follower, which makes the archive's tables."""
+        is_kept = self._shared.settings.archive and self._shared.watcher.ruleset.settings.keep_archive_ms
+        if is_kept and _FOLLOWER not in self._children and _FOLLOWER not in self._start_at:
+            importlib.import_module("velocheck.archive.reader")  # Once, for all children.
+            self._start(_FOLLOWER)
+        if self._serving or _FOLLOWER not in self._children or self._children[_FOLLOWER].ready:
+            for slot in [slot for slot, due in self._start_at.items() if due <= time.monotonic()]:
+                self._start(slot)
+
     def _start(self, slot: int) -> None:
         ours, theirs = multiprocessing.Pipe()
         heartbeat = Heartbeat()
@@ -145,7 +172,7 @@ class _Supervisor:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         theirs.close()
-        del self._start_at[slot]
+        self._start_at.pop(slot, None)
 
     def _work(self, slot: int, ours: Connection, theirs: Connection, heartbeat: Heartbeat) -> None:
         """Runs in the child. It keeps no copy of the supervisor's pipe ends, so they close if the supervisor dies."""
@@ -153,8 +180,11 @@ class _Supervisor:
         for pipe in (ours, *(child.pipe for child in self._children.values())):
             pipe.close()
         self._children.clear()
-        for listener in set(self._listeners) - {self._listeners[slot]}:
-            listener.close()
+        for other, listener in enumerate(self._listeners):
+            if other != slot:
+                listener.close()
+        if slot == _FOLLOWER:
+            archiving.run_follower(self._shared, theirs, heartbeat)
         Worker(self._shared, _name(slot), self._listeners[slot], theirs, heartbeat, first=not self._serving).run()
 
     def _hear(self, slot: int) -> None:
@@ -166,20 +196,20 @@ class _Supervisor:
             return
         if failure is None:
             child.ready = True
-            if not self._serving and all(each.ready for each in self._children.values()):
+            if not (self._serving or self._start_at) and all(each.ready for each in self._children.values()):
                 self._serving = True
                 self._announce()
         elif self._serving:
-            log.error("A new worker could not start: %s", failure)
+            log.error("A new %s could not start: %s", _kind(slot), failure)
         else:
             raise StartupError(failure)
 
     def _kill_the_frozen(self) -> None:
         """A killed worker's connections close, and so does its pipe, which has it replaced like any that died."""
-        for child in self._children.values():
+        for slot, child in self._children.items():
             if not child.frozen and child.watchdog.finds_frozen(time.monotonic()):
                 details = {"worker": child.process.pid, "silent_s": round(child.watchdog.silent_s)}
-                log.error("A worker is frozen; killing it", extra=details)
+                log.error("A %s is frozen; killing it", _kind(slot), extra=details)
                 child.frozen = True
                 child.process.kill()
 
@@ -188,12 +218,14 @@ class _Supervisor:
         child.pipe.close()
         _reap(child.process, 1)
         if self._stopping:
-            self._check_stop(child.process)
+            self._check_stop(slot, child.process)
             return
         if not self._serving:
-            raise StartupError(f"a worker ended with status {child.process.exitcode} while starting")
+            raise StartupError(f"a {_kind(slot)} ended with status {child.process.exitcode} while starting")
         log.error(
-            "A worker died; starting another", extra={"worker": child.process.pid, "status": child.process.exitcode}
+            "A %s died; starting another",
+            _kind(slot),
+            extra={"worker": child.process.pid, "status": child.process.exitcode},
         )
         forget_gauges(_name(slot))
         self._metrics.add(names.WORKER_RESTARTS, 1)
@@ -211,6 +243,7 @@ class _Supervisor:
         for result, count in watcher.reloads.items():
             self._metrics.set(names.RELOADS, count, result)
         self._metrics.set(names.RELOAD_FAILING, watcher.error is not None)
+        self._metrics.set(names.KEYS_FAILING, self._shared.settings.access.error is not None)
         self._metrics.set(names.STORAGE_LOSSES, embedded.losses if embedded else 0)
         self._metrics.set(names.DISK_FAILING, embedded is not None and embedded.write_failure is not None)
 
@@ -218,15 +251,20 @@ class _Supervisor:
         self._stopping = True
         for listener in self._listeners:
             listener.close()
-        for child in self._children.values():
+        workers = {slot: child for slot, child in self._children.items() if slot != _FOLLOWER}
+        for child in workers.values():
             child.pipe.close()
         deadline = time.monotonic() + STOP_S
-        for child in self._children.values():
+        for slot, child in workers.items():
             _reap(child.process, deadline - time.monotonic())
-            self._check_stop(child.process)
+            self._check_stop(slot, child.process)
+        if follower := self._children.get(_FOLLOWER):
+            follower.pipe.close()
+            _reap(follower.process, archiving.STOP_S + 0.5)
 
-    def _check_stop(self, process: BaseProcess) -> None:
-        if process.exitcode != 0:
+    def _check_stop(self, slot: int, process: BaseProcess) -> None:
+        """What the follower has not copied stays in Redis."""
+        if process.exitcode != 0 and slot != _FOLLOWER:
             details = {"worker": process.pid, "status": process.exitcode}
             log.error("A worker did not stop cleanly, so any events that it had queued are lost", extra=details)
             self._stopped_cleanly = False
@@ -234,7 +272,11 @@ class _Supervisor:
 
 def _name(slot: int) -> str:
     """A worker has the name of the one that it replaces."""
-    return f"worker-{slot}"
+    return archiving.NAME if slot == _FOLLOWER else f"worker-{slot}"
+
+
+def _kind(slot: int) -> str:
+    return archiving.NAME if slot == _FOLLOWER else "worker"
 
 
 def _reap(process: BaseProcess, patience_s: float) -> None:

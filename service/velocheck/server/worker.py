@@ -19,6 +19,7 @@ from fastapi import FastAPI
 from starlette.types import Message
 
 from velocheck.access import is_loopback
+from velocheck.archive import opener
 from velocheck.engine import open_engine
 from velocheck.http.backend import Backend
 from velocheck.http.direct import DirectProtocol
@@ -153,6 +154,7 @@ class Worker:
                     settings.namespace,
                     observer=self._metrics,
                     required=self._first,
+                    archive=opener(settings.archive),
                 )
             )
             Backend(
@@ -163,7 +165,12 @@ class Worker:
                 stopping=lambda: self._http.should_exit,
             ).attach(self._shared.app)
             recording = self._recorder.run(Counters(engine.link, engine.prefix))
-            for job in (watcher.follow(engine.activate), self._metrics.run(engine), recording):
+            for job in (
+                watcher.follow(engine.activate),
+                settings.access.follow(),
+                self._metrics.run(engine),
+                recording,
+            ):
                 await stack.enter_async_context(_running(job))
             stack.callback(self._metrics.publish)  # This gives the recorder's last send the last answers.
             if settings.grpc_port:

@@ -1,8 +1,8 @@
 -- A cluster's last step: logs final records, once each. An entry stays in the pending set for a while with a negative
 -- score, so that a repeat of this call, or a note that comes late, changes nothing.
 -- Takes the keys of the pending set, the log and the journal. Then the records' latest time of arrival in milliseconds,
--- the oldest time to keep in the log ('' to log nothing), the log's TTL, the set's, and how long the journal keeps (0 for
--- no journal). Then each record's entry, and its final form for the journal. Gives nothing.
+-- the oldest time to keep in the log ('' to log nothing), the log's TTL, the set's, and how long the journal keeps (0
+-- for no journal). Then each record's entry, and its final form for the journal. Gives nothing.
 local ID_CHARS = require('constants').ID_CHARS
 local clock = require('clock').clock
 local add_to_stream = require('dialect').add_to_stream

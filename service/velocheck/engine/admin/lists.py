@@ -53,7 +53,7 @@ class ManagedLists:
 
     @needs_redis
     async def restore(self, name: str, text: str, entry: Entry | None) -> bool:
-        """Makes a change that the archive has. A live store keeps an entry that it has already. Gives whether it did."""
+        """Makes a change that the archive has. A live store keeps an entry that it has. Gives whether it did."""
         now, is_replay = self._clock(), self._rules.active.mode.replay
         if name not in self._rules.active.ruleset.managed_lists or (
             not is_replay and await self._lists.get(name, text, now)

@@ -12,6 +12,7 @@ from velocheck.engine.records.codec import read_final
 from velocheck.engine.records.facts import FinalRecord
 from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.errors import bad_field
+from velocheck.reports import AuditPage, Period, RulesReport
 from velocheck_state import State
 
 _ARCHIVE_CURSOR = "a"
@@ -24,12 +25,15 @@ class PastDecisions(Decisions):
         super().__init__(state, rules.catalog, final, rules.active.mode.clock)
         self._rules, self._archive = rules, archive
 
-    @needs_redis
     async def get(self, transaction_id: str) -> Decision:
+        return (await self.with_lookups(transaction_id))[0]
+
+    @needs_redis
+    async def with_lookups(self, transaction_id: str) -> tuple[Decision, dict[str, Any]]:
         payment, has_reports = await self.payment(transaction_id)
         decision = payment.decision()
         decision.reports = decision.reports if has_reports else None
-        return decision
+        return decision, payment.lookups
 
     async def payment(self, transaction_id: str) -> tuple[Archived, bool]:
         """The newest with this id, and whether the archive could be read for it."""
@@ -123,6 +127,21 @@ class PastDecisions(Decisions):
             with suppress(ArchiveAway):
                 count += await reader.count_reviews(archive.since_us, await self._queue_begins_us())
         return count
+
+    @needs_redis
+    async def rule_report(self, from_ms: int | None, to_ms: int | None, merchant_id: str | None = None) -> RulesReport:
+        reader, period = self._archive.required, Period.of(from_ms, to_ms, merchant_id, self._clock())
+        await self._archive.caught_up()
+        return await reader.rule_report(period, self._rules.active.description.public["rules"], self._archive.since_us)
+
+    @needs_redis
+    async def audit(self, what: str | None = None, cursor: str | None = None, limit: int = 100) -> AuditPage:
+        reader = self._archive.required
+        if cursor is None:
+            await self._archive.caught_up()
+        return await reader.audit(
+            what, None if cursor is None else cursor_number(cursor), limit, self._archive.since_us
+        )
 
     async def _queue_begins_us(self) -> int:
         return await self._state.reviews.oldest_us() or self._clock() * 1000

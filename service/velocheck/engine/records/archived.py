@@ -126,7 +126,12 @@ class ArchiveAccess:
 
     async def watch(self, keep_archive_ms: int) -> None:
         """Has the journal written if these rules keep an archive, and notes how far behind the archive is."""
-        self.lag_ms = (await self._journal.state(begin=True)).lag_ms if self._open and keep_archive_ms else None
+        if not (self._open and keep_archive_ms):
+            self.lag_ms = None
+            return
+        was_watching, self.lag_ms = self.lag_ms is not None, (await self._journal.state(begin=True)).lag_ms
+        if not was_watching:  # Loading the database library takes long enough to degrade answers.
+            await asyncio.to_thread(self._open)
 
     async def caught_up(self, allowed_lag_ms: int = 0, patience_s: float = _PATIENCE_S) -> None:
         """Waits until the archive has all but the last `allowed_lag_ms` of what the journal has now."""

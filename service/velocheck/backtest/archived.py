@@ -1,0 +1,134 @@
+"""A stretch of the archive as a recording: payments, other events, reports and list changes, in the order they came.
+
+It begins a longest window early, so that the first payment of the stretch sees all that it should.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from typing import Any, TypeGuard
+
+from velocheck.archive.entries import Row as Entry
+from velocheck.archive.entries import report_in
+from velocheck.archive.schema import Kind
+from velocheck.backtest.columns import Field
+from velocheck.backtest.progress import Progress
+from velocheck.backtest.recording import Aside, Moment, Recording, Row, Stretch
+from velocheck.backtest.spool import Spool
+from velocheck.engine import Record, histories
+from velocheck.engine.records.archived import Archived
+from velocheck.engine.records.notes import ListNote, Note, read_note
+from velocheck.times import Millis
+from velocheck_rules import RuleSet
+from velocheck_tabular import FileError
+
+_NOT_COUNTED = 0
+"""In place of a row's line."""
+
+
+class ArchivedRecording(Recording):
+    def __init__(self, stretch: Stretch, rulesets: Sequence[RuleSet], progress: Progress, stack: ExitStack) -> None:
+        pairs = (pair for each in rulesets for pair in zip(each.transaction.names, each.transaction.types, strict=True))
+        self._columns = [Field(*pair) for pair in dict.fromkeys(pairs)]
+        super().__init__(stretch.scan.name, [*self._columns, Field("fraud", "bool")], True, stack)
+        self._scan, self._from_ms, self._to_ms = stretch
+        self._spool: Spool[tuple[int, int, Moment | Aside]] = stack.enter_context(closing(Spool(len(self.fields) + 8)))
+        self._latest_us = self._labels = 0
+        self._lacking: set[str] = set()
+        longest_ms = max((history.keep_ms for each in rulesets for history in histories(each).values()), default=0)
+        self._first, last = self._scan.extent(
+            None if self._from_ms is None else self._from_ms - longest_ms, self._to_ms
+        )
+        with progress.task("Reading") as advance:
+            for entries in self._scan.pages(self._first, last):
+                self._take(entries)
+                advance(len(entries))
+        self._dropped = bytearray(self.count + 1)
+        if self.first > self.last:
+            raise FileError(f"{self.name}: has no payment{' in this period' if stretch[1:] != (None, None) else ''}")
+        if self._labels:
+            self.notes.append("payments with no report count as not fraud, though a chargeback may yet come")
+        else:
+            self.fields.pop()
+        if self._lacking:
+            self.notes.append(f"some payments came before {', '.join(sorted(self._lacking))} was declared, and lack it")
+
+    def moments(self, label_delay_ms: int) -> Iterator[Moment | Aside]:
+        """The lists come first, as they stood. Entries older than the archive are in no change that it has."""
+        began_ms = self._scan.extent()[0] // 1000
+        yield from (note for note in self._scan.list_entries() if note.by is None and note.at_ms < began_ms)
+        yield from self._scan.list_changes(before=self._first)
+        yield from (moment for _, _, moment in self._spool)
+
+    def counts(self, row: Row) -> bool:
+        return row[2] != _NOT_COUNTED
+
+    def _take(self, entries: Sequence[Entry]) -> None:
+        reader = self._scan.entries
+        with self._scan.reading() as connection:
+            known = reader.with_ids(connection, (each.short_id for each in entries if each.kind != Kind.CHANGE), 0)
+            by_seq, by_id = {event.seq: event for event in known.events}, defaultdict(list)
+            for event in sorted(known.events, key=lambda event: -event.seq):
+                by_id[event.claim.event_type, event.claim.id].append(event)
+            for entry in entries:
+                if event := by_seq.get(entry.seq):  # type: ignore[assignment]
+                    self._add_event(event, by_id[event.claim.event_type, event.claim.id])
+                elif entry.kind == Kind.REPORT:
+                    report = report_in(entry)
+                    namesakes = by_id[None, report.id]
+                    payment = reader.subject(connection, report, namesakes) or reader.reported_payment(
+                        connection, entry
+                    )
+                    if payment and "decision" not in report.facts:
+                        facts = {name: fact for name, fact in report.facts.items() if fact is not None}
+                        self._add_note(report.at_ms, entry.seq, Moment(self._row(payment, namesakes, 0), facts))
+                elif entry.kind == Kind.CHANGE and _is_by_hand(note := read_note(entry.content)):
+                    self._add_note(note.at_ms, entry.seq, note)
+
+    def _add_event(self, event: Archived, namesakes: Sequence[Archived]) -> None:
+        claim, moment = event.claim, None
+        self._latest_us = max(self._latest_us, event.record.arrived_us)
+        if claim.event_type is None:
+            self.count += 1
+            moment = Moment(self._row(event, namesakes, self.count))
+            if self.counts(moment.row):
+                self.first, self.last = min(self.first, claim.timestamp), max(self.last, claim.timestamp)
+                self._labels += "fraud" in event.outcome.reports
+        fields = event.made_by.fields(claim.row, claim.event_type).items() if moment is None else ()
+        body = {
+            name: Millis(value) if kind == "time" and isinstance(value, int) else value
+            for (name, kind), value in fields
+        }
+        other = Record(str(claim.event_type), body | {"id": self._id(event, namesakes)})
+        self._spool.add((event.record.arrived_us, event.seq, moment or other))
+
+    def _add_note(self, at_ms: int, seq: int, moment: Moment | Aside) -> None:
+        """Its time is only to the millisecond. Within that, it follows the events that the archive has before it."""
+        self._spool.add((min(max(at_ms * 1000, self._latest_us), at_ms * 1000 + 999), seq, moment))
+
+    def _row(self, payment: Archived, namesakes: Sequence[Archived], number: int) -> Row:
+        """An erased card or merchant becomes one that has no other payment."""
+        timestamp = payment.claim.timestamp
+        fields: dict[Any, Any] = payment.made_by.fields(payment.claim.row)
+        fields["id", "string"] = self._id(payment, namesakes)
+        for name in {"card_id", "merchant_id"}.intersection(payment.claim.blanked):
+            fields[name, "string"] = f"erased {payment.seq}"
+        self._lacking.update(column.name for column in self._columns if column not in fields)
+        is_early, is_late = (
+            self._from_ms is not None and timestamp < self._from_ms,
+            self._to_ms is not None and timestamp >= self._to_ms,
+        )
+        line = _NOT_COUNTED if is_early or is_late or payment.hidden else number
+        return timestamp, number, line, [*map(fields.get, self._columns), payment.outcome.facts.fraud]
+
+    def _id(self, event: Archived, namesakes: Sequence[Archived]) -> str:
+        """A replay never forgets an id, so an event that used one again goes under another."""
+        if not namesakes or namesakes[-1] is event:
+            return event.claim.id
+        self.true_ids[f"again {event.seq}"] = event.claim.id
+        return f"again {event.seq}"
+
+
+def _is_by_hand(note: Note) -> TypeGuard[ListNote]:
+    """The rules that are being tested make their own entries."""
+    return isinstance(note, ListNote) and not (note.by or "").startswith("rule ")

@@ -1,0 +1,72 @@
+"""`velocheck report`."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from velocheck.cli.attach import archive_to_read
+from velocheck.cli.options import DEFAULT_NAMESPACE, Archive, Data, From, Namespace, To, read_period
+
+if TYPE_CHECKING:
+    from velocheck.answers import Number
+    from velocheck.reports import RulesReport
+
+
+def command(
+    start: From = None,
+    end: To = None,
+    merchant_id: Annotated[str | None, typer.Option(metavar="ID", help="Only this merchant's payments.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print what GET /v1/reports/rules gives.")] = False,
+    archive: Archive = None,
+    data: Data = None,
+    namespace: Namespace = DEFAULT_NAMESPACE,
+) -> None:
+    """Say how each rule did, by the labels that have come. The default period is the last 30 days.
+
+    \b
+    Example:
+      velocheck report --from 2026-03-01 --to 2026-04-01
+    """
+    from velocheck.answers import to_json
+    from velocheck.reports import Period
+    from velocheck.times import now_ms
+
+    period = Period.of(*read_period(start, end), merchant_id, now_ms())
+    with archive_to_read(archive, data, namespace) as scan:
+        report = scan.rule_report(period, now_ms())
+    if as_json:
+        typer.echo(to_json(report))
+    else:
+        _print(report)
+
+
+def _print(report: "RulesReport") -> None:
+    from velocheck.backtest.tables import Section, Table
+    from velocheck.backtest.terminal import print_sections
+
+    rows = [
+        [
+            rule.id + " *" * bool(rule.note),
+            " ".join(filter(None, ["shadow" * rule.shadow, rule.action])) or "score",
+            *(f"{count:,}" for count in (rule.hits, rule.alone, rule.frauds, rule.cleared)),
+            *map(_money, (rule.amounts.hits, rule.amounts.frauds)),
+        ]
+        for rule in report.rules
+    ]
+    header = ["rule", "action", "hits", "alone", "frauds", "cleared", "amount", "fraud amount"]
+    merchant = f" at {report.merchant_id}" if report.merchant_id else ""
+    frauds = f"Frauds: {report.frauds:,} ({_money(report.fraud_amounts)})."
+    missed = f"No live rule caught {report.missed:,} of them ({_money(report.missed_amounts)})."
+    print_sections(
+        f"Payments{merchant} from {report.start} to {report.end}.",
+        [
+            Section("", "", [Table(header, rows, 6)]),
+            *(Section("", f"* {note}", []) for note in {rule.note for rule in report.rules if rule.note}),
+            Section("", f"{frauds} {missed}" if report.frauds else "No fraud has been reported.", []),
+        ],
+    )
+
+
+def _money(amounts: Mapping[str, "Number"]) -> str:
+    return ", ".join(f"{amount:,} {currency}".strip() for currency, amount in sorted(amounts.items())) or "0"

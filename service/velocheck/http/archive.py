@@ -1,0 +1,37 @@
+"""The routes that only the archive can answer."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+
+from velocheck.http.backend import backend_of
+from velocheck.http.bodies import respond
+from velocheck.http.gate import ANALYSE
+from velocheck.http.queries import Cursor, InPeriod, Limit, Parameters, Text
+from velocheck.http.schemas import returns
+from velocheck.reports import AuditPage, RulesReport
+
+router = APIRouter(prefix="/v1", dependencies=[ANALYSE], tags=["Archive"])
+
+
+class _Report(InPeriod):
+    merchant_id: Text | None = None
+
+
+class _Audit(Parameters):
+    what: Literal["list", "verdict", "erasure", "keys", "rules"] | None = None
+    cursor: Cursor = None
+    limit: Limit = 100
+
+
+@router.get("/reports/rules", responses=returns(RulesReport, 404, 422))
+async def report_on_rules(request: Request, query: Annotated[_Report, Query()]) -> Response:
+    """How each rule did on the payments of a period, by default the last 30 days, and the frauds that none caught."""
+    return respond(await backend_of(request).engine.decisions.rule_report(*query.bounds(), query.merchant_id))
+
+
+@router.get("/audit", responses=returns(AuditPage, 404, 422))
+async def read_audit_trail(request: Request, query: Annotated[_Audit, Query()]) -> Response:
+    """Changes to lists, verdicts, erasures, keys and rule sets, newest first. Follow `cursor` until it is null."""
+    async with backend_of(request).pages:
+        return respond(await backend_of(request).engine.decisions.audit(**query.model_dump()))

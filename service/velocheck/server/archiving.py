@@ -1,0 +1,103 @@
+"""Runs the archive's follower for as long as a program that scores does."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+from collections.abc import AsyncIterator, Callable
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING
+
+import uvloop
+
+from velocheck.archive.location import ArchiveError
+from velocheck.metrics import MetricFiles, names
+from velocheck.server.watchdog import Heartbeat
+from velocheck.server.worker import Shared
+from velocheck_rules import RuleSet
+from velocheck_state import Keys, State
+from velocheck_state.link import Unsuitable, connect
+
+if TYPE_CHECKING:
+    from velocheck.archive.follower import Follower
+
+NAME = "follower"
+STOP_S = 4
+_NICENESS = 5
+
+log = logging.getLogger(__name__)
+
+
+def warn_of_no_archive(ruleset: RuleSet) -> None:
+    if ruleset.settings.keep_archive_ms:
+        log.warning("There is no archive, though the rules set keep_archive: with --redis, give --archive URL too")
+
+
+@contextlib.asynccontextmanager
+async def following(
+    url: str, redis_url: str, namespace: str, ruleset: RuleSet, lost: Callable[[int], None] = lambda _: None
+) -> AsyncIterator["Follower"]:
+    """Raises `ArchiveError`. The follower has its own connection, so that no answer waits behind its long replies."""
+    from velocheck.archive.follower import Follower
+
+    link, stop = await connect(redis_url, required=False), asyncio.Event()
+    try:
+        follower = Follower(url, State(link, Keys(namespace)), ruleset, lost)
+        await follower.prepare()
+        running = asyncio.create_task(follower.run(stop))
+        try:
+            yield follower
+        finally:
+            stop.set()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(running, STOP_S)
+    finally:
+        await link.close()
+
+
+def run_follower(shared: Shared, supervisor: Connection, heartbeat: Heartbeat) -> None:
+    """The follower's own process. It talks to the `supervisor` as a worker does, and outlives the workers."""
+    os.nice(_NICENESS)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    try:
+        uvloop.run(_follow(shared, supervisor, heartbeat))
+    except (ArchiveError, Unsuitable) as error:
+        with contextlib.suppress(OSError):
+            supervisor.send(str(error))
+    finally:
+        shared.metrics_folder.leave()
+    os._exit(0)  # A thread may be waiting for a frozen database.
+
+
+async def _follow(shared: Shared, supervisor: Connection, heartbeat: Heartbeat) -> None:
+    settings, watcher, metrics = shared.settings, shared.watcher, MetricFiles(NAME)
+    loop, stop, access = asyncio.get_running_loop(), asyncio.Event(), shared.settings.access
+    loop.add_reader(supervisor.fileno(), stop.set)
+    loop.add_signal_handler(signal.SIGHUP, watcher.hurry)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    heartbeat.keep_beating()
+
+    async def use(ruleset: RuleSet) -> None:
+        follower.use(ruleset)
+
+    def note_keys() -> None:
+        if access.file:
+            keys = {key.name: f"{key.role}, added {key.added or 'by hand'}" for key in access.named.keys}
+            follower.note_setup("keys", keys, access.named.changed_by)
+
+    def count_lost(count: int) -> None:
+        metrics.add(names.ARCHIVE_LOST, count)
+
+    assert settings.archive
+    async with following(
+        settings.archive, shared.redis_url, settings.namespace, watcher.ruleset, count_lost
+    ) as follower:
+        note_keys()
+        tasks = [asyncio.create_task(job) for job in (watcher.follow(use, quietly=True), access.follow(note_keys))]
+        with contextlib.suppress(OSError):
+            supervisor.send(None)
+        await stop.wait()
+        loop.remove_reader(supervisor.fileno())
+        for task in tasks:
+            task.cancel()
