@@ -4,8 +4,8 @@ RUN pip install --no-cache-dir uv==0.13.15
 ENV UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1 UV_PYTHON_DOWNLOADS=never
 WORKDIR /src
 
-# Any of kafka, models and parquet, comma-separated.
-ARG EXTRAS=kafka
+# Any of kafka, models, parquet and postgres, comma-separated.
+ARG EXTRAS=kafka,postgres
 # As constraints, the lock gives versions and hashes without bringing the development tools.
 COPY pyproject.toml requirements.lock ./
 RUN uv venv /opt/velocheck \

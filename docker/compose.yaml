@@ -8,11 +8,13 @@ services:
     environment:
       VELOCHECK_RULES: /rules
       VELOCHECK_REDIS: ${VELOCHECK_REDIS:-redis://redis:6379}
+      VELOCHECK_ARCHIVE: ${VELOCHECK_ARCHIVE:-sqlite:////data/archive.sqlite}
       VELOCHECK_WORKERS: ${VELOCHECK_WORKERS:-2}
       VELOCHECK_API_KEYS: ${VELOCHECK_API_KEYS:-}
       VELOCHECK_ADMIN_KEYS: ${VELOCHECK_ADMIN_KEY:?set it to a long random string}
     volumes:
       - ../rules:/rules:ro
+      - archive:/data
     ports:
       - 127.0.0.1:8000:8000
       - 127.0.0.1:50051:50051
@@ -73,6 +75,7 @@ secrets:
     environment: VELOCHECK_ADMIN_KEY
 
 volumes:
+  archive:
   redis:
   kvrocks:
   prometheus:

@@ -1,4 +1,4 @@
-"""What holds for every test, and real Redis servers.
+"""What holds for every test, and real servers.
 
 Tests keep apart by namespace on the servers that the session shares, and do them no harm.
 """
@@ -9,7 +9,8 @@ from functools import cache
 import pytest
 from hypothesis import settings
 
-from support.redis_servers import FLAVOURS, KvrocksServer, RedisCluster, RedisServer
+from support.redis_servers import FLAVOURS, KvrocksServer, RedisCluster, RedisServer, free_port
+from velocheck_loadtest.postgres import Postgres, find_binaries
 
 # Every run tries the same examples. To look for new ones, give `--hypothesis-profile default`.
 settings.register_profile("seeded", derandomize=True, deadline=None)
@@ -76,3 +77,30 @@ def own_redis(request, tmp_path):
     """A server for one test to harm. It has its data again after a kill."""
     with RedisServer(tmp_path, "--appendonly", "yes", flavour=request.param) as server:
         yield server
+
+
+def _postgres():
+    pytest.importorskip("psycopg", reason="needs the postgres extra")
+    if find_binaries() is None:
+        pytest.skip("PostgreSQL is not installed")
+    return Postgres(free_port())
+
+
+@pytest.fixture(scope="session")
+def shared_postgres():
+    with _postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def own_postgres():
+    with _postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path):
+    """The URL of an empty archive."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/archive.sqlite"
+    return request.getfixturevalue("shared_postgres").new_database()

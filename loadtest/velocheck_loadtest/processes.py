@@ -78,7 +78,7 @@ def http_child(command: Sequence[object], port: int, ready: str, env: Mapping[st
 
 @contextmanager
 def private_server(
-    rules: Path, *, redis_url: str | None = None, grpc: bool = False, checkout: Path | None = None
+    rules: Path, *, redis_url: str | None = None, grpc: bool = False, checkout: Path | None = None, archive: str | None = None
 ) -> Iterator[Server]:
     """`velocheck serve` with one worker on loopback. Without `redis_url`, its state is thrown away afterwards.
 
@@ -89,6 +89,8 @@ def private_server(
     env = {"VELOCHECK_GRPC_PORT": str(grpc_port if grpc else 0)}
     if redis_url:
         env["VELOCHECK_REDIS"] = redis_url
+    if archive:
+        env["VELOCHECK_ARCHIVE"] = archive
     if checkout:
         env["PYTHONPATH"] = os.pathsep.join(str(checkout.absolute() / folder) for folder in SOURCE_FOLDERS)
     with http_child(command, port, "/readyz", env) as pid:

@@ -26,6 +26,8 @@ ID_CHARS = 20
 ERASED_SUFFIX = b":erased"
 DECISIONS_SUFFIX = b":decisions"
 STATE_SUFFIX = b":state"
+JOURNAL_STATE_MS = 7 * 86_400_000
+"""The journal is no longer written once no server with an archive has run for this long."""
 
 # The arguments of a call, counted from 1 as Lua counts. Only `windows/request.py` uses them in Python.
 PLAN_AT, RETIRED_AT, PREAMBLE = 1, 2, 2

@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from velocheck_loadtest.chaos.faults import FAULTS
+from velocheck_loadtest.chaos.faults import ARCHIVE_FAULTS, FAULTS
+from velocheck_loadtest.postgres import find_binaries
 
-SHAPES = {"node": [], "cluster": ["--cluster"]}
+SHAPES = {"node": ["--archive", "postgresql" if find_binaries() else "sqlite"], "cluster": ["--cluster"]}
 MUST_HAPPEN = [
     "answers marked duplicate",
     "degraded answers",
@@ -25,7 +26,7 @@ MUST_HAPPEN = [
 
 
 def chaos(options):
-    size = ["--transactions", "2000", "--faults", str(len(FAULTS)), "--longest-fault", "0.5"]
+    size = ["--transactions", "2300", "--faults", str(len(FAULTS | ARCHIVE_FAULTS)), "--longest-fault", "0.5"]
     command = [sys.executable, "-m", "velocheck_loadtest.chaos", *size, *options]
     # Ids are kept for only seconds here, which leaves no time for tracing a dozen processes that end by being killed.
     untraced = {name: value for name, value in os.environ.items() if not name.startswith("COVERAGE_")}
@@ -42,13 +43,15 @@ def runs():
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_kind_of_fault_leaves_every_promise_kept(runs, shape):
-    check(runs[shape])
+    figures = check(runs[shape])
+    assert min(figures["payments archived"], figures["rebuilt values compared"]) > 2000
+    assert figures["reports archived"] > 100
 
 
 @pytest.mark.skipif(not shutil.which("kvrocks"), reason="Apache Kvrocks is not installed")
 def test_the_promises_are_kept_on_kvrocks_too():
     pytest.importorskip("confluent_kafka", reason="needs the kafka extra")
-    check(chaos(["--kvrocks"]))
+    check(chaos(["--kvrocks", "--archive", "none"]))
 
 
 def check(run):
@@ -57,3 +60,4 @@ def check(run):
     assert figures["violations"] == 0
     assert min(figures["answers checked"], figures["rows exported"]) > 2000
     assert [name for name in MUST_HAPPEN if not figures.get(name)] == []
+    return figures

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 pytest.importorskip("confluent_kafka", reason="needs the kafka extra")
 
+from support.archives import rows_of
 from support.kafka import MockKafka
 from support.memory import Growth
 from support.redis_servers import RedisServer
@@ -20,6 +21,7 @@ from support.service import VELOCHECK, environment, eventually, fresh, payment
 from velocheck.cli import build_app
 from velocheck.kafka import source
 from velocheck.kafka.settings import Settings
+from velocheck_state import Keys, id_digest
 
 RULES = """
 version: 1
@@ -107,6 +109,20 @@ def running(kafka, redis, tmp_path_factory):
     with Pipeline(kafka, tmp_path_factory.mktemp("consume"), redis.url) as pipeline:
         pipeline.process = pipeline.start()
         yield pipeline
+
+
+def test_a_consumer_feeds_the_archive_and_takes_labels_on_payments_that_only_it_has(kafka, redis, tmp_path):
+    database = f"sqlite:///{tmp_path}/archive.sqlite"
+    with Pipeline(kafka, tmp_path, redis.url) as pipeline:
+        (tmp_path / "rules.yaml").write_text(RULES + "settings: {keep_archive: 30d}")
+        pipeline.flags += ["--archive", database]
+        pipeline.start()
+        pipeline.score(payment(id="old", card_id="c"))
+        eventually(lambda: len(rows_of(database)) == 2)
+        assert redis.admin("DEL", Keys(pipeline.name).record(id_digest(None, "old")))
+        pipeline.send_and_commit(pipeline.topics.feedback, {"id": "old", "fraud": True})
+        assert pipeline.score(payment(card_id="c"))["features"]["frauds"] == 1
+        eventually(lambda: any(b'"kafka","old"' in row.content for row in rows_of(database)))
 
 
 def test_decisions_keep_the_order_and_key_of_their_transactions(running):

@@ -128,20 +128,24 @@ class Lab:
         grpc: bool = False,
         warm_up: bool = True,
         checkout: Path | None = None,
+        archive: str | None = None,
     ) -> Side:
         store = self.store(state)
-        server = self.stack.enter_context(private_server(rules, redis_url=store.url, grpc=grpc, checkout=checkout))
+        server = self.stack.enter_context(private_server(rules, redis_url=store.url, grpc=grpc, checkout=checkout, archive=archive))
         side = Side(server, self.bodies(cards), FRESH_ANSWER, store.redis)
         return self._warmed_up(side) if warm_up else side
 
-    def shipped(self, *, patient: bool = True) -> Side:
-        """The packaged rules; if `patient`, with the reference's longer deadline."""
+    def shipped(self, *, patient: bool = True, archive: str | None = None) -> Side:
+        """The packaged rules; if `patient`, with the reference's longer deadline. They keep no archive unless given one."""
         if not patient:
             return self.velocheck(packaged_rules(), cards=None)
+        return self.velocheck(self.patient_shipped_rules(), cards=None, archive=archive)
+
+    def patient_shipped_rules(self) -> Path:
         folder = self.scratch()
         shutil.copytree(packaged_rules(), folder, dirs_exist_ok=True)
         shutil.copy(self.rule_file({"version": 1, "settings": workloads.reference()["settings"]}), folder)
-        return self.velocheck(folder, cards=None)
+        return folder
 
     def empty(self, cards: int | None = CARDS) -> Side:
         return self._warmed_up(Side(self._fastapi("empty", {}), self.bodies(cards), b'"decision"'))

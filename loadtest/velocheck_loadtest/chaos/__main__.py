@@ -7,28 +7,30 @@ import tempfile
 from collections import defaultdict
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 import uvloop
 
 from velocheck.cli.options import fail, say
-from velocheck_loadtest.chaos.faults import FAULTS
+from velocheck_loadtest.chaos.faults import ARCHIVE_FAULTS, FAULTS
 from velocheck_loadtest.chaos.ledger import Violation
-from velocheck_loadtest.chaos.model import decisions, violations
+from velocheck_loadtest.chaos.model import archived, decisions, violations
 from velocheck_loadtest.chaos.plan import Plan
 from velocheck_loadtest.processes import RunError, unwind_on_termination
 
 _LEAST_A_FAULT = 100
+_KINDS = len(FAULTS | ARCHIVE_FAULTS)
 
 
 def main(
     seed: Annotated[int, typer.Option(help="Fixes the transactions and the order of the faults.")] = 1,
     transactions: Annotated[int, typer.Option(max=5_000_000, help="How many to send in bursts.")] = 100_000,
-    faults: Annotated[int, typer.Option(min=1, help=f"How many faults; there are {len(FAULTS)} kinds.")] = 26,
+    faults: Annotated[int, typer.Option(min=1, help=f"How many faults; there are {_KINDS} kinds.")] = 26,
     longest_fault: Annotated[float, typer.Option(min=0, max=60, metavar="SECONDS", help="How long one may last.")] = 4,
     cluster: Annotated[bool, typer.Option("--cluster", help="Run on three primaries instead of one node.")] = False,
     kvrocks: Annotated[bool, typer.Option("--kvrocks", help="Run on one node of Apache Kvrocks.")] = False,
+    archive: Annotated[Literal["sqlite", "postgresql", "none"], typer.Option(help="The archive's database.")] = "sqlite",
     velocheck: Annotated[
         str | None,
         typer.Option(metavar="COMMAND", help="Test the velocheck that this starts, such as another release."),
@@ -44,7 +46,7 @@ def main(
         fail("the chaos run needs the kafka extra: pip install 'velocheck[kafka]'")
     from velocheck_loadtest.chaos.run import run
 
-    plan = Plan(seed, transactions, faults, longest_fault, cluster, kvrocks, tuple(command))
+    plan = Plan(seed, transactions, faults, longest_fault, cluster, kvrocks, None if archive == "none" else archive, tuple(command))
     unwind_on_termination()
     folder = Path(tempfile.mkdtemp(prefix="velocheck-chaos-"))
     try:
@@ -52,6 +54,7 @@ def main(
     except* RunError as errors:
         fail(f"{_first(errors)}\nLogs and data are in {folder}")
     found = [*violations(ledger), *decisions.check(ledger, plan.keep_decisions_s)]
+    found += archived.check(ledger) if plan.archive else ()
     figures = {"seed": seed, "transactions": transactions, "faults": faults, **dict(sorted(ledger.tally.items()))}
     for name, figure in (figures | {"violations": len(found)}).items():
         print(f"{name:<26}{figure:>10,}")

@@ -113,8 +113,37 @@ async def _kill_consumer(target: Target) -> None:
     target.stack.consumer.start()
 
 
+async def _kill_followers(target: Target) -> None:
+    for server in target.stack.servers:
+        for follower in server.followers():
+            follower.kill()
+
+
+async def _freeze_followers(target: Target) -> None:
+    followers = [follower for server in target.stack.servers for follower in server.followers()]
+    await asyncio.gather(*(freeze(follower.pid, target.seconds) for follower in followers))
+
+
+async def _kill_database(target: Target) -> None:
+    """SQLite lives in the processes that write it."""
+    assert target.stack.archive
+    if postgres := target.stack.archive.postgres:
+        postgres.kill()
+        await asyncio.sleep(target.stack.plan.long_outage_s)
+        await asyncio.to_thread(postgres.start)
+    else:
+        await _kill_followers(target)
+        await _kill_consumer(target)
+
+
+async def _freeze_database(target: Target) -> None:
+    assert target.stack.archive
+    await target.stack.archive.freeze(target.seconds)
+
+
+Fault = Callable[[Target], Awaitable[None]]
 LONG_OUTAGE = "kill Redis for longer than keep_decisions"
-FAULTS: dict[str, Callable[[Target], Awaitable[None]]] = {
+FAULTS: dict[str, Fault] = {
     "kill a worker": _kill_worker,
     "freeze a worker": _freeze_worker,
     "kill a worker that is cut off": _kill_worker_in_outage,
@@ -137,11 +166,17 @@ FAULTS: dict[str, Callable[[Target], Awaitable[None]]] = {
     "cut the consumer off": lambda t: _cut_off(t.stack.consumer_network, t.seconds),
     "lose the consumer's replies": lambda t: _lose_replies(t.stack.consumer_network, t.seconds),
 }
+ARCHIVE_FAULTS: dict[str, Fault] = {
+    "kill the followers": _kill_followers,
+    "freeze the followers": _freeze_followers,
+    "kill the database": _kill_database,
+    "freeze the database": _freeze_database,
+}
 
 
-def schedule(count: int, chance: random.Random) -> list[str]:
+def schedule(kinds: dict[str, Fault], count: int, chance: random.Random) -> list[str]:
     """Every kind comes once before any comes twice."""
     names: list[str] = []
     while len(names) < count:
-        names += chance.sample(list(FAULTS), len(FAULTS))
+        names += chance.sample(list(kinds), len(kinds))
     return names[:count]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Literal, NamedTuple
 
-from velocheck.answers import Answer, Decision
-from velocheck_loadtest.chaos.workload import Payment
+from velocheck.answers import Answer, Decision, Shown
+from velocheck_loadtest.chaos.workload import PROBE_MERCHANT, Payment
 
 Fact = Literal["fraud", "declined"]
 
@@ -43,6 +43,7 @@ class Entry:
     degraded_at: float = inf
     """When a client last had a degraded one."""
     exported_at: float = inf
+    times_archived: int = 0
     owed: bool = False
     """It must be counted: it has a real answer, or a degraded one from a worker that lived to empty its queue."""
     unheard: bool = False
@@ -74,6 +75,8 @@ class Ledger:
         self.faults: list[tuple[float, str]] = []
         self.reviews: list[Entry] = []
         """The review queue at the end."""
+        self.archived_reports: Counter[tuple[str, Fact]] = Counter()
+        """By the payment's id."""
         self.violations: list[Violation] = []
         """Those that show in a single reply. The model finds the others afterwards."""
         self.tally: Counter[str] = Counter()
@@ -107,10 +110,24 @@ class Ledger:
                 self.violation("exported twice", entry)
             entry.exported_at = min(entry.exported_at, self.now())
 
+    def archived(self, row: Decision) -> None:
+        if entry := self._stored(row, "archived"):
+            self.tally["payments archived"] += 1
+            entry.times_archived += 1
+
     def in_review(self, row: Decision) -> None:
         if entry := self._stored(row, "in the review queue"):
             self.tally["open reviews"] += 1
             self.reviews.append(entry)
+
+    def compare_rebuilt(self, probe: Entry, features: dict[str, Shown]) -> None:
+        """The cards' probes share a merchant, and reach the two stores in different orders."""
+        assert probe.answer
+        for name, value in probe.answer.features.items():
+            if not (name.startswith("merchant") and probe.payment.merchant == PROBE_MERCHANT):
+                self.tally["rebuilt values compared"] += 1
+                if features[name] != value:
+                    self.violation("rebuilt wrongly", probe, f"{name} is {features[name]}, and should be {value}")
 
     def card_erased(self, entry: Entry) -> bool:
         erasure = self.erasures.get(entry.payment.card)

@@ -14,6 +14,8 @@ class Plan:
     longest_fault_s: float
     cluster: bool
     kvrocks: bool
+    archive: str | None
+    """sqlite or postgresql."""
     velocheck: tuple[str, ...]
     """The command that starts the velocheck under test."""
 

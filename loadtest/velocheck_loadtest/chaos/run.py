@@ -2,7 +2,8 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
 from itertools import count, islice
 from math import inf
 from pathlib import Path
@@ -15,6 +16,7 @@ from velocheck_loadtest.chaos.ledger import Entry, Ledger
 from velocheck_loadtest.chaos.model.decisions import FINISH_S, must_be_exported, served_s
 from velocheck_loadtest.chaos.plan import Plan
 from velocheck_loadtest.chaos.programs import until
+from velocheck_loadtest.chaos.servers import Server
 from velocheck_loadtest.chaos.stack import Stack, running_stack
 from velocheck_loadtest.chaos.stories import Stories
 from velocheck_loadtest.chaos.traffic import Traffic
@@ -62,12 +64,14 @@ class _Run:
         self._announce("restarting the servers and Redis, and reading the totals")
         await self._restart()
         await self._read_reviews()
-        await self._probe()
+        async with self._rebuilt() as rebuilt:
+            await self._probe(rebuilt)
 
     async def _rounds(self, stories: Stories) -> None:
         plan, stack, chance = self._plan, self._stack, self._chance("faults")
         payments = self._workload("t", plan.transactions).stream(old=True)
-        for number, name in enumerate(faults.schedule(plan.faults, chance)):
+        kinds = faults.FAULTS | (faults.ARCHIVE_FAULTS if plan.archive else {})
+        for number, name in enumerate(faults.schedule(kinds, plan.faults, chance)):
             # The answer to this shows that the consumer is up. One that meets a fault while it starts gives up.
             self._kafka.send(self._ledger.open(next(payments)))
             await self._recover()
@@ -84,7 +88,7 @@ class _Run:
                     clients.create_task(_send_all(stories, burst))
                 await due.wait()
                 self._announce(f"fault {number + 1} of {plan.faults}: {name}")
-                await faults.FAULTS[name](target)
+                await kinds[name](target)
 
     async def _trickle(self, stories: Stories, payments: Iterator[Payment]) -> None:
         for number in count():
@@ -148,7 +152,27 @@ class _Run:
                 return
             query["cursor"] = page["cursor"]
 
-    async def _probe(self) -> None:
+    @asynccontextmanager
+    async def _rebuilt(self) -> AsyncIterator[Server | None]:
+        """Reads the archive, and gives a server whose namespace has been filled from nothing else."""
+        stack = self._stack
+        if stack.archive is None:
+            yield None
+            return
+        self._announce("reading the archive, and rebuilding from it")
+        await self._traffic.insist("/v1/audit")  # It is answered once the archive has caught up.
+        await stack.archive.read_into(self._ledger)
+        first = stack.servers[0]
+        await stack.archive.rebuild(first.rules, first.network.url, "rebuilt")
+        server = Server("rebuilt", first.rules.parent, self._plan, first.network, workload.LONG_DAYS, "--namespace", "rebuilt", deadline="10s")
+        try:
+            await server.until_listening()
+            yield server
+        finally:
+            server.kill()
+
+    async def _probe(self, rebuilt: Server | None) -> None:
+        """The model checks each probe's answer, and the `rebuilt` store must give the same."""
         ledger = self._ledger
         ledger.tally["payments"] = len(ledger.entries)
         ledger.tally["payments left degraded"] = sum(map(_left_degraded, ledger.entries.values()))
@@ -156,8 +180,11 @@ class _Run:
 
         async def send() -> None:
             for probe in probes:
-                await self._traffic.pay(ledger.open(probe))
+                await self._traffic.pay(entry := ledger.open(probe))
                 ledger.tally["final probes"] += 1
+                if rebuilt and entry.answer:
+                    _, answer = await rebuilt.client.post("/v1/score", probe.body())
+                    ledger.compare_rebuilt(entry, answer["features"])
 
         await asyncio.gather(*(send() for _ in range(_CLIENTS)))
 

@@ -19,8 +19,8 @@ _IN_FLIGHT_S = 0.5
 
 
 class Server(Program):
-    def __init__(self, name: str, folder: Path, plan: Plan, network: Network, days: int) -> None:
-        self.network, self._plan, self._rules = network, plan, folder / f"{name}.yaml"
+    def __init__(self, name: str, folder: Path, plan: Plan, network: Network, days: int, *more: str, deadline: str = "250ms") -> None:
+        self.network, self._plan, self.rules = network, plan, folder / f"{name}.yaml"
         (port,) = free_ports(1)
         self.client = Client(port)
         self.listening = False
@@ -30,15 +30,16 @@ class Server(Program):
         self.harmed = True
         """Its worker may have been replaced since then."""
         self._worker_pid = 0
-        self.write_rules(days)
-        options = ("--rules", self._rules.name, "--redis", network.url, "--port", port)
+        self.write_rules(days, deadline)
+        options = ("--rules", self.rules.name, "--redis", network.url, "--port", port, *more)
         super().__init__(name, folder, [*plan.velocheck, "serve", *options])
 
     def write_rules(self, days: int, deadline: str = "250ms") -> None:
         self.days = days
-        draft = self._rules.with_suffix(".draft")
-        draft.write_text(workload.rules(days, f"{self._plan.keep_decisions_s * 1000:.0f}ms", deadline))
-        draft.replace(self._rules)
+        draft = self.rules.with_suffix(".draft")
+        keep_decisions = f"{self._plan.keep_decisions_s * 1000:.0f}ms"
+        draft.write_text(workload.rules(days, keep_decisions, deadline, bool(self._plan.archive)))
+        draft.replace(self.rules)
 
     def reload(self, days: int) -> None:
         self.write_rules(days)
@@ -46,7 +47,13 @@ class Server(Program):
 
     def worker(self) -> psutil.Process:
         """The child that has used the most CPU, since the others are helpers."""
-        return max(psutil.Process(self.child.pid).children(), key=lambda child: child.cpu_times().user)
+        others = set(psutil.Process(self.child.pid).children()) - set(self.followers())
+        return max(others, key=lambda child: child.cpu_times().user)
+
+    def followers(self) -> list[psutil.Process]:
+        """The archive's follower, if it is running. It is the child with a lower priority."""
+        parent = psutil.Process(self.child.pid)
+        return [child for child in parent.children() if child.nice() > parent.nice()]
 
     def kill_worker(self) -> None:
         self._leave()

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from velocheck.answers import Decision, from_json
 from velocheck_loadtest.chaos import workload
+from velocheck_loadtest.chaos.archive import Archive
 from velocheck_loadtest.chaos.ledger import Ledger, Period, Violation
 from velocheck_loadtest.chaos.network import Network
 from velocheck_loadtest.chaos.plan import Plan
@@ -32,6 +33,7 @@ class Stack:
     consumer_network: Network
     exporter: Program
     export_file: Path
+    archive: Archive | None
 
     @contextmanager
     def outage(self) -> Iterator[None]:
@@ -62,7 +64,7 @@ class Stack:
 async def running_stack(plan: Plan, ledger: Ledger, folder: Path, brokers: str) -> AsyncIterator[Stack]:
     # Kafka delivers again after however long, so the consumer needs the usual `keep_decisions`. It keeps the long
     # window, so that at every moment some worker needs the old payments.
-    (folder / "consumer.yaml").write_text(workload.rules())
+    (folder / "consumer.yaml").write_text(workload.rules(archived=bool(plan.archive)))
     (folder / "kafka.properties").write_text(_KAFKA_PROPERTIES)
     export_file = folder / "decisions.jsonl"
     async with AsyncExitStack() as cleanup:
@@ -72,18 +74,20 @@ async def running_stack(plan: Plan, ledger: Ledger, folder: Path, brokers: str) 
             return program
 
         nodes = await start_nodes(folder, plan, cleanup.enter_context(ExitStack()))
+        archive = Archive(plan, folder, cleanup.enter_context(ExitStack())) if plan.archive else None
+        archiving = ("--archive", archive.url) if archive else ()
         ports = [node.port for node in nodes]
         servers = [
-            own(Server(name, folder, plan, await Network.open(ports, cleanup), days))
+            own(Server(name, folder, plan, await Network.open(ports, cleanup), days, *archiving))
             for name, days in (("A", workload.LONG_DAYS), ("B", workload.SHORT_DAYS))
         ]
         network = await Network.open(ports, cleanup)
         kafka = ("--brokers", brokers, "--kafka-config", "kafka.properties", "--checkpoint", "2s")
-        consume = [*plan.velocheck, "consume", "--rules", "consumer.yaml", "--redis", network.url, *kafka]
+        consume = [*plan.velocheck, "consume", "--rules", "consumer.yaml", "--redis", network.url, *kafka, *archiving]
         consumer = own(Program("consumer", folder, consume))
         export = [*plan.velocheck, "export", export_file.name, "--follow", "--redis", f"redis://{LOOPBACK}:{ports[0]}"]
         exporter = own(Program("export", folder, export))
         for server in servers:
             await server.until_listening()
         await exporter.until(lambda: asyncio.to_thread(export_file.exists), "start")
-        yield Stack(plan, ledger, nodes, servers, consumer, network, exporter, export_file)
+        yield Stack(plan, ledger, nodes, servers, consumer, network, exporter, export_file, archive)

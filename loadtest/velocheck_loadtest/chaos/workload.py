@@ -19,6 +19,7 @@ LONG_DAYS, SHORT_DAYS = 30, 1
 """The two windows of `card_reach`. It shares its history with `card_marks`, so the short one could trim for both."""
 OLD_SLOT, PROBE_SLOT = 0, 21
 """A card's first payment may be ten days old, which only the long window holds. Its last reads its final totals."""
+PROBE_MERCHANT = "probes"
 
 _SPAN_MS = 50 * 60_000
 _JITTER_MS = 5000
@@ -28,10 +29,10 @@ _MERCHANTS = [f"m{rank}" for rank in range(20)]
 _POPULARITY = [1 / (rank + 1) for rank in range(20)]
 
 
-def rules(days: int = LONG_DAYS, keep_decisions: str = "24h", deadline: str = "250ms") -> str:
+def rules(days: int = LONG_DAYS, keep_decisions: str = "24h", deadline: str = "250ms", archived: bool = False) -> str:
     return f"""\
 version: 1
-settings: {{reorder: 1h, deadline: {deadline}, keep_decisions: {keep_decisions}}}
+settings: {{reorder: 1h, deadline: {deadline}, keep_decisions: {keep_decisions}{", keep_archive: 400d" * archived}}}
 fields: {{mark: number, risky: bool, device_id: string}}
 features:
   days: "{days}"
@@ -126,7 +127,7 @@ def probes(sent: Iterable[Payment]) -> list[Payment]:
     newest = max(payment.timestamp for payment in sent)
     devices = {payment.card: payment.device for payment in sent}
     merchants = sorted({payment.merchant for payment in sent if payment.slot != OLD_SLOT})
-    keys = [(card, "probes", device) for card, device in devices.items()]
+    keys = [(card, PROBE_MERCHANT, device) for card, device in devices.items()]
     keys += [(f"probe-{merchant}", merchant, None) for merchant in merchants]
     return [
         Payment(f"probe{number}", card, PROBE_SLOT, merchant, newest, Decimal(1), device=device)

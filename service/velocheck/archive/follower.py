@@ -115,8 +115,7 @@ class Follower:
         timing, journal = self._rules.timing, self._state.journal
         if timing.journal_ms and self._setup:
             setup = dict(self._setup)
-            await journal.state(begin=True)
-            await journal.add(timing.journal_ms, *map(to_json, setup.values()))
+            await journal.add(timing.journal_ms, True, *map(to_json, setup.values()))
             self._setup = {what: note for what, note in self._setup.items() if setup.get(what) is not note}
         copied, is_behind = await self._copy()
         if copied or monotonic() >= self._expire_at or self._has_chores:

@@ -10,7 +10,6 @@ from velocheck.archive.scan import Scan
 from velocheck.archive.schema import Kind
 from velocheck.engine import Engine, histories
 from velocheck.engine.records.archived import Archived
-from velocheck.times import now_ms
 
 
 class Rebuilt(NamedTuple):
@@ -21,7 +20,7 @@ class Rebuilt(NamedTuple):
 
 async def rebuild(engine: Engine, scan: Scan, advance: Callable[[int], None]) -> Rebuilt:
     """It runs no rule and counts nothing twice, so it is safe to interrupt and to run again."""
-    ruleset, began_ms, (first, last) = engine.ruleset, now_ms(), scan.extent()
+    ruleset, began_ms, (first, last) = engine.ruleset, engine.clock(), scan.extent()
     listed = 0
     for note in scan.list_entries():
         if note.entry and note.after and (note.after.due_ms or 2**62) > began_ms:

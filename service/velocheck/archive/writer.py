@@ -94,9 +94,10 @@ class Writer:
                 alike.append(item)
             elif isinstance(item, ReportNote):
                 last = last_reports.get((item.id, item.timestamp))
-                if last and (last.facts, last.by) == (item.facts, item.by) and last.at_ms <= item.at_ms:
+                if last and (last.facts, last.by) == (item.facts, item.by):
                     continue
-                last_reports[item.id, item.timestamp] = item
+                if last is None or last.at_ms <= item.at_ms:
+                    last_reports[item.id, item.timestamp] = item
             elif isinstance(item, SetupNote):
                 item.before = get_state(connection, item.what)
                 if item.before == item.after:

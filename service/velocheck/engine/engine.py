@@ -51,7 +51,7 @@ class Engine:
         self, ruleset: RuleSet, state: State, mode: Mode, observer: Observer, archive: Callable[[], Archive] | None
     ) -> None:
         self._state, self._mode, self._observer = state, mode, observer
-        self.link, self.prefix = state.link, state.keys.prefix
+        self.link, self.prefix, self.clock = state.link, state.keys.prefix, mode.clock
         self._outages = Outages(observer)
         self._rules = rules = ActiveRules(ruleset, state, mode, self._outages)
         self._pipeline = pipeline = Pipeline(state, rules, self._outages, observer)
@@ -282,7 +282,7 @@ async def open_engine(
     link = await connect(url, stall_s=None if replay else 2.0, required=required)
     try:
         state = State(link, keys, replay * _REPLAY_SLACK_MS)
-        engine = Engine(ruleset, state, Mode(clock, replay, remember), observer or Observer(), archive)
+        engine = Engine(ruleset, state, Mode(clock, replay, remember, archive is not None), observer or Observer(), archive)
         async with engine._running(required):
             yield engine
     finally:

@@ -34,7 +34,7 @@ class FiredRule(msgspec.Struct):
 class FeatureValue(msgspec.Struct):
     """`timeline` says that `GET /v1/timeline` can show the window that gave this value.
 
-    `own_card` says that the events of that timeline are transactions of the decision's card.
+    `of_payments` says that the events of that timeline are transactions, and `own_card` that they are this card's.
     """
 
     name: str
@@ -42,6 +42,7 @@ class FeatureValue(msgspec.Struct):
     definition: str
     timeline: bool
     own_card: bool
+    of_payments: bool
 
 
 class Explanation(msgspec.Struct):
@@ -84,7 +85,9 @@ async def explain(engine: "Engine", transaction_id: str) -> Explanation:
 
     def feature(name: str, value: Shown) -> FeatureValue:
         timeline = name in exact and (then is now or then.fingerprint(name) == now.fingerprint(name))
-        return FeatureValue(name, value, then.text(name), timeline, timeline and _is_of_own_card(exact[name]))
+        of_payments = timeline and exact[name].source is None
+        own_card = of_payments and _is_of_own_card(exact[name])
+        return FeatureValue(name, value, then.text(name), timeline, own_card, of_payments)
 
     return Explanation(
         decision,
@@ -110,7 +113,7 @@ def _has_timeline(aggregate: Aggregate) -> bool:
 
 def _is_of_own_card(aggregate: Aggregate) -> bool:
     pairs = zip(aggregate.by, aggregate.lookup, strict=True)
-    return aggregate.source is None and any(by.text == lookup.text == "card_id" for by, lookup in pairs)
+    return any(by.text == lookup.text == "card_id" for by, lookup in pairs)
 
 
 def _summary(decision: Decision, thresholds: Mapping[str, Any]) -> str:

@@ -10,8 +10,6 @@ from velocheck_state.link import Link
 
 JOURNAL_MS = 600_000
 """An item waits for the archive for `keep_decisions`, and at least this long."""
-_STATE_MS = 7 * 86_400_000
-"""Writing stops when no server with an archive has run for this long."""
 
 
 class JournalState(NamedTuple):
@@ -46,12 +44,12 @@ class Journal:
     async def state(self, begin: bool = False) -> JournalState:
         """With `begin`, the journal is there from now on."""
         now_us, began_us, added, oldest = await self._link.run(
-            scripts.JOURNAL_STATE, [self._key], [_STATE_MS if begin else b""]
+            scripts.JOURNAL_STATE, [self._key], [int(begin)]
         )
         return JournalState(now_us, began_us, added, int(oldest.partition(b"-")[0]) if oldest else None)
 
-    async def add(self, keep_ms: int, *items: bytes) -> None:
-        await self._link.run(scripts.JOURNAL_ADD, [self._key], [keep_ms, *items])
+    async def add(self, keep_ms: int, has_archive: bool, *items: bytes) -> None:
+        await self._link.run(scripts.JOURNAL_ADD, [self._key], [keep_ms, int(has_archive), *items])
 
     async def read(self, after: str, limit: int) -> list[JournalEntry]:
         entries = await self._link.call("XRANGE", self._key, f"({after}", "+", "COUNT", limit)

@@ -38,6 +38,7 @@ class Timing:
     `slack_ms`, which lengthens every TTL because event time may pass more slowly than the clock.
     It has no `deadline_ms`, after which a live event has been answered without Redis. Until the namespace has moved to
     format 2, nothing is `compact`. With a `journal_ms`, final records go to the journal, which keeps them that long.
+    Only a worker that `has_archive` begins a journal where there is none.
     """
 
     reorder_ms: int
@@ -50,6 +51,7 @@ class Timing:
     deadline_ms: int = 0
     compact: bool = False
     journal_ms: int = 0
+    has_archive: bool = False
 
     @property
     def record_ttl_ms(self) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from velocheck_loadtest.bench.figures import Outcome
 from velocheck_loadtest.bench.lab import Lab
 from velocheck_loadtest.bench.scenarios import (
+    archive,
     backtest,
     beava,
     console,
@@ -49,9 +50,11 @@ SCENARIOS: dict[str, Callable[[Lab], Outcome]] = {
     "worst-cases": long_key.worst_cases,
     "late": late.late,
     "memory": memory.memory,
+    "archive": archive.archive,
+    "archive-size": archive.archive_size,
     "flink": flink.flink,
     "beava": beava.beava,
     "soak": rates.soak,
 }
-LONG = ("tail", "soak", "disk")
+LONG = ("tail", "soak", "disk", "archive-size")
 """These run only when named."""

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { searchLink } from "./columns.js";
 import { fill, h } from "./dom.js";
 import { feedbackButtons } from "./feedback.js";
-import { instant, money, visible } from "./format.js";
+import { dateTime, instant, money, visible } from "./format.js";
 import { region } from "./live.js";
 import { badge, datum, empty, link, muted, outcomeLine, pairs, panel } from "./parts.js";
 import { effect } from "./rules.js";
@@ -46,13 +46,29 @@ function transactionPanel({ transaction }) {
   );
 }
 
+function report({ at, by, facts }) {
+  const said = Object.entries(facts).map(([name, value]) => [`${name} `, datum(value), " "]);
+  return h("li", null, said, muted(dateTime(at), by && [" by ", datum(by)]));
+}
+
+function lookupsPanel(lookups) {
+  const rows = Object.entries(lookups).map(([text, value]) => [visible(text), shown(value)]);
+  return rows.length > 0 && panel("Tables and lists", "as they were read", pairs(rows));
+}
+
 function factsPanel(decision) {
   const outcome = outcomeLine();
   const facts = h("div");
-  const show = (values) =>
-    fill(facts, pairs(["fraud", "status", "status_reason"].map((name) => [name, datum(values[name])])));
-  const reread = async () => show((await get("explanation", { id: decision.id })).decision.facts);
-  show(decision.facts);
+  const show = ({ facts: values, reports }) =>
+    fill(
+      facts,
+      pairs([
+        ...["fraud", "status", "status_reason"].map((name) => [name, datum(values[name])]),
+        ...(reports ? [["reports", reports.length ? h("ul", null, reports.map(report)) : muted("none yet")]] : []),
+      ]),
+    );
+  const reread = async () => show((await get("explanation", { id: decision.id })).decision);
+  show(decision);
   const buttons = h("div", { class: "foot" }, muted("Mark as"), feedbackButtons(decision, outcome, reread));
   return panel("Feedback", null, facts, buttons, outcome);
 }
@@ -62,7 +78,7 @@ function featuresPanel(features) {
   return h("div", { class: "features" }, panel("Features", "as they were read", pairs(features.map(row))));
 }
 
-function explained({ decision, summary, rules, features }) {
+function explained({ decision, summary, rules, features, lookups }) {
   const title = h(
     "h1",
     null,
@@ -86,7 +102,14 @@ function explained({ decision, summary, rules, features }) {
       "div",
       { class: "columns aside" },
       h("div", { class: "stack" }, why, timelinePanel(decision, rules, features)),
-      h("div", { class: "stack" }, transactionPanel(decision), factsPanel(decision), featuresPanel(features)),
+      h(
+        "div",
+        { class: "stack" },
+        transactionPanel(decision),
+        factsPanel(decision),
+        lookupsPanel(lookups),
+        featuresPanel(features),
+      ),
     ),
   );
 }
@@ -99,7 +122,7 @@ export function decisionPage({ id }) {
       if (error.status !== 404) throw error;
       const hint = [
         datum(id),
-        " was never scored, or is older than keep_decisions. ",
+        " was never scored, or is no longer kept. ",
         link("decisions", {}, "Back to decisions"),
       ];
       return h("section", { class: "panel" }, empty("No decision with this id is remembered.", hint));

@@ -1,7 +1,7 @@
 // The admin key: asked for when the server wants one, and kept for the life of the tab.
 
 const STORED = "velocheck.key";
-const REFUSALS = { 401: "The server does not know that key.", 403: "That is not an admin key." };
+const REFUSALS = { 401: "The server does not know that key.", 403: "That is not an analyst's or an admin's key." };
 const dialog = document.getElementById("key-dialog");
 const form = dialog.querySelector("form");
 const forget = document.getElementById("forget-key");

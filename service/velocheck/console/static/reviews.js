@@ -28,7 +28,9 @@ export function reviewsPage(_query, signal) {
 
   const draw = async () => {
     const rows = await pager.read();
-    note.textContent = `Oldest first. Beyond ${count((await status()).review_cap)} open reviews, the oldest are dropped.`;
+    const { review_cap, archive_lag_ms } = await status();
+    const cap = archive_lag_ms == null ? ` Beyond ${count(review_cap)} open reviews, the oldest are dropped.` : "";
+    note.textContent = `Oldest first.${cap}`;
     const nothing = empty("Nothing to review.", "A review decision waits here until it is marked as fraud or fine.");
     const found = rows.length ? table([time, id, amount, card, merchant, score, why, mark], rows) : nothing;
     return [found, pager.buttons("Older", "Newer", () => queue.reload())];

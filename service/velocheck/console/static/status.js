@@ -6,6 +6,7 @@ import { count, counted } from "./format.js";
 import { poll } from "./live.js";
 
 const EVERY_MS = 2000;
+const BEHIND_MS = 10_000;
 const changes = new EventTarget();
 let latest = null;
 let rules = null;
@@ -26,11 +27,12 @@ export function onNewRules(signal, listener) {
   changes.addEventListener("rules", listener, { signal });
 }
 
-function alertsOf({ degraded, queued, reload_error, ruleset }) {
+function alertsOf({ degraded, queued, reload_error, ruleset, archive_lag_ms }) {
   const waiting = queued ? ` ${counted(queued, "transaction")} will be counted when it does.` : "";
   return [
     degraded && ["bad", `Redis is not answering, so answers are degraded.${waiting}`],
     reload_error && ["warn", `The rule files did not load. Rule set ${ruleset} is still serving.`, reload_error],
+    archive_lag_ms > BEHIND_MS && ["warn", "The archive is behind, so searches and reports may fail. See the log."],
   ].filter(Boolean);
 }
 

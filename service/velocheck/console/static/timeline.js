@@ -11,7 +11,7 @@ import { choice, datum, empty, form, muted, panel, table } from "./parts.js";
 const MOST_EVENTS = 100;
 const MOST_SEARCHES = 5;
 
-/** A window keeps times and values but no ids. A card's events are matched to its decisions where a time is unique. */
+/** Only the archive names a window's events. A card's events are matched to its decisions where a time is unique. */
 async function withDecisions(events, decision, feature) {
   const { card_id } = decision.transaction;
   const pager = new Pager("decisions", { card_id }, "decisions", 2 * MOST_EVENTS);
@@ -41,7 +41,7 @@ function strip({ start, end, events }) {
   ];
 }
 
-function eventTable(events, decision) {
+function eventTable(events, decision, payments) {
   const offset = ({ timestamp, current }) => {
     const before = Date.parse(decision.timestamp) - Date.parse(timestamp);
     if (current) return h("b", null, "this one");
@@ -53,11 +53,13 @@ function eventTable(events, decision) {
     cell: (event) => (event.decision ? column.cell(event.decision) : datum()),
   });
   const matched = events.some((event) => event.decision && !event.current);
+  const named = events.some((event) => event.id != null && !event.current);
   const columns = [
     { title: "Time (UTC)", width: "14.5rem", cell: ({ timestamp }) => muted(instant(timestamp)) },
     { title: "When", width: "9.5rem", cell: offset },
     events.some(({ value }) => value != null) && { title: "Value", right: true, cell: ({ value }) => datum(value) },
     ...(matched ? [COLUMNS.id, COLUMNS.merchant, COLUMNS.amount].map(ofDecision) : []),
+    named && !matched && { title: "Id", cell: ({ id }) => (id == null || !payments ? datum(id) : COLUMNS.id.cell({ id })) },
     matched && { ...ofDecision(COLUMNS.decision), width: COLUMNS.decision.width },
   ];
   return h(
@@ -76,7 +78,7 @@ async function timeline(decision, feature) {
   const sentence = h("p", null, read, `. Its window now holds ${counted(total, "event")}${cut}.`);
   return [
     h("div", { class: "body" }, sentence, strip(found)),
-    eventTable(await withDecisions(events, decision, feature), decision),
+    eventTable(await withDecisions(events, decision, feature), decision, feature.of_payments),
   ];
 }
 

@@ -86,8 +86,8 @@ class Notes:
         self._journal, self._rules = journal, rules
 
     async def add(self, note: Note) -> None:
-        if keep_ms := self._rules.active.timing.journal_ms:
-            await self._journal.add(keep_ms, to_json(note))
+        if (timing := self._rules.active.timing).journal_ms:
+            await self._journal.add(timing.journal_ms, timing.has_archive, to_json(note))
 
     async def list_changed(self, at_ms: int, by: str | None, name: str, entry: str, change: Change) -> None:
         """One that changed nothing is noted too, since it may repeat a change whose note was lost."""

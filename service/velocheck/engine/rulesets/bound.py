@@ -35,6 +35,7 @@ class Mode(NamedTuple):
     clock: Clock
     replay: bool
     remember: bool
+    has_archive: bool = False
 
 
 class Placement:
@@ -89,6 +90,7 @@ class BoundRules:
             slack_ms=state.slack_ms,
             deadline_ms=0 if mode.replay else settings.deadline_ms,
             journal_ms=max(remember_ms, JOURNAL_MS) if settings.keep_archive_ms and not mode.replay else 0,
+            has_archive=mode.has_archive,
         )
         self.deadline_s = settings.deadline_ms / 1000
         self.description = Description.of(ruleset, list(self.wanted_ms))

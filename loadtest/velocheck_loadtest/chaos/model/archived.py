@@ -1,0 +1,28 @@
+"""The archive, against the answers and the accepted reports. The ledger has already compared its values."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from math import inf
+
+from velocheck_loadtest.chaos.ledger import Entry, Fact, Ledger, Violation
+from velocheck_loadtest.chaos.workload import PROBE_SLOT
+
+
+def check(ledger: Ledger) -> Iterator[Violation]:
+    reported: dict[tuple[str, Fact], list[Entry]] = defaultdict(list)
+    for entry in ledger.entries.values():
+        for fact in entry.reports:
+            reported[entry.payment.id, fact].append(entry)
+        if entry.times_archived > 1:
+            yield ledger.blame("archived twice", entry)
+        elif ledger.card_erased(entry):
+            if entry.times_archived and entry in ledger.erasures[entry.payment.card].gone:
+                yield ledger.blame("erasure undone", entry, "the archive still shows it")
+        elif entry.owed and entry.payment.slot != PROBE_SLOT and not entry.times_archived:
+            yield ledger.blame("not archived", entry)
+    for (payment_id, fact), entries in reported.items():
+        accepted = sum(entry.reports[fact].accepted_at < inf for entry in entries)
+        if not accepted <= (found := ledger.archived_reports[payment_id, fact]) <= len(entries):
+            yield ledger.blame("report not archived once", entries[0], f"the archive has {fact} {found} times")
+    for payment_id, fact in ledger.archived_reports.keys() - reported.keys():
+        yield Violation("never sent", f"the archive has a report of {fact} on {payment_id}")

@@ -1,0 +1,89 @@
+"""An erased value leaves the archive, Redis's records and the keys that were made from it."""
+
+import pytest
+
+from support.archives import archived_rules, archiving, everything_in, forget, settled
+from support.engines import keys_of, namespace, payment, running
+from velocheck.answers import to_json
+from velocheck.archive.rebuild import rebuild
+from velocheck.archive.scan import open_scan
+from velocheck.errors import Problem
+
+GONE, KEPT = "gone@example.org", "kept@example.org"
+RULESET = archived_rules(
+    """
+  n: {agg: count, by: merchant_id, window: 30d}
+  by_card: {agg: count, by: card_id, window: 30d}
+  pair: {agg: count, by: [merchant_id, email], window: 30d}
+  shouted: upper(email)
+""",
+    '[{id: mail, when: email is not null, action: review, reason: "from {email}", add_to: {list: seen, value: email}}]',
+    "fields: {email: string}\nlists: {seen: {managed: true}}\nevents: {login: {email: string}}",
+)
+
+
+async def rebuilt_features(redis_url, database, body):
+    async with running(RULESET, redis_url) as engine:
+        with open_scan(database) as scan:
+            await rebuild(engine, scan, lambda _: None)
+        return (await engine.score(body)).features
+
+
+async def test_a_field_is_blanked_wherever_it_stands_and_the_rest_stays(redis_url, database):
+    async with archiving(RULESET, redis_url, database) as engine:
+        await engine.score_many([payment(at, id=f"p{at}", email=GONE if at else KEPT) for at in range(450)])
+        await engine.record("login", {"id": "l", "email": GONE})
+        await engine.feedback({"id": "p1", "status": "declined", "status_reason": GONE})
+        await engine.feedback({"id": "never sent", "fraud": True, "transaction": payment(id="never sent", email=GONE)})
+        await engine.lists.delete("seen", GONE, "desk")
+        await forget(engine, "p2")
+        erasure = await engine.erase("email", GONE, "lead")
+        assert not any("archive" in note and "for now" in note for note in erasure.unreachable)
+        assert GONE not in everything_in(database).lower() and KEPT in everything_in(database)
+
+        records = [await engine.link.call("GET", key) for key in await keys_of(engine) if b":d:" in key and b"{" not in key]
+        assert len(records) == 450 and not any(GONE.encode() in record.lower() for record in records)
+        for each in ("p1", "p2"):
+            decision = await engine.decisions.get(each)
+            assert (decision.rules[0].reason, decision.features["shouted"]) == ("from [erased]", None)
+            assert "email" not in decision.transaction and decision.transaction["card_id"] == "c"
+        assert (await engine.decisions.search(field="email", value=GONE)).decisions == []
+        assert (await engine.score(payment(3, id="p3", email=GONE))).duplicate
+        (entry,) = (await engine.decisions.audit("erasure")).entries
+        assert (entry.by, entry.subject) == ("lead", {"field": "email"})
+        assert GONE.encode() not in to_json(await engine.decisions.audit(limit=1000))
+
+        probe = payment(500, email=GONE)
+        rebuilt = await rebuilt_features(redis_url, database, probe)
+        assert (await engine.score(probe)).features == rebuilt
+        assert (rebuilt["n"], rebuilt["pair"]) == (451, 1)
+        assert (await engine.decisions.get(probe["id"])).transaction["email"] == GONE
+
+
+async def test_an_erased_card_is_not_found_but_still_counts_for_its_merchant(any_redis_url, database):
+    card = "4000-erased"
+    async with archiving(RULESET, any_redis_url, database) as engine:
+        await engine.score_many([payment(0, id=each, card_id=card, email=KEPT) for each in ("old", "new")])
+        await forget(engine, "old")
+        await engine.erase("card_id", card)
+        for request in (engine.decisions.get("old"), engine.decisions.get("new"), engine.feedback({"id": "old", "fraud": True})):
+            with pytest.raises(Problem) as refusal:
+                await request
+            assert refusal.value.status == 404
+        assert (await engine.decisions.search()).decisions == (await engine.decisions.reviews()).decisions == []
+    assert card not in everything_in(database)
+    features = await rebuilt_features(any_redis_url, database, payment(1, card_id=card))
+    assert (features["n"], features["by_card"]) == (3, 1)
+
+
+async def test_an_erasure_that_cannot_reach_the_archive_says_so_and_is_finished_later(redis_url, own_postgres):
+    database = own_postgres.new_database()
+    async with archiving(RULESET, redis_url, database, namespace()) as engine:
+        await engine.score(payment(email=GONE))
+        await settled(engine)
+        own_postgres.kill()
+        with pytest.raises(Problem, match="the archive") as refusal:
+            await engine.erase("email", GONE)
+        assert refusal.value.status == 503
+        own_postgres.start()
+    assert GONE not in everything_in(database).lower()
