@@ -39,7 +39,9 @@ class Postgres:
         self._folder = Path(tempfile.mkdtemp(prefix="velocheck-postgres-"))
         if self._as_user:
             os.chown(self._folder, _NOBODY, _NOBODY)
-        self._run("initdb", "--no-sync", "--auth=trust", "--username=velocheck", "--encoding=UTF8", "--no-locale", "data")
+        self._run(
+            "initdb", "--no-sync", "--auth=trust", "--username=velocheck", "--encoding=UTF8", "--no-locale", "data"
+        )
         self.start()
         return self
 
@@ -55,7 +57,18 @@ class Postgres:
 
     def start(self) -> None:
         # A killed server would leave its shared memory behind, unless that is kept in its folder.
-        options = ["-D", "data", "-h", LOOPBACK, "-p", str(self.port), "-k", "", "-c", "dynamic_shared_memory_type=mmap"]
+        options = [
+            "-D",
+            "data",
+            "-h",
+            LOOPBACK,
+            "-p",
+            str(self.port),
+            "-k",
+            "",
+            "-c",
+            "dynamic_shared_memory_type=mmap",
+        ]
         log, give_up = self._folder / "log", time.monotonic() + _START_S
         self._child = Child([*self._as_user, self._binaries / "postgres", *options], self._folder, log)
         while subprocess.call([self._binaries / "pg_isready", "-q", "-h", LOOPBACK, "-p", str(self.port)]):

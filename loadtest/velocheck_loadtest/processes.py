@@ -78,7 +78,12 @@ def http_child(command: Sequence[object], port: int, ready: str, env: Mapping[st
 
 @contextmanager
 def private_server(
-    rules: Path, *, redis_url: str | None = None, grpc: bool = False, checkout: Path | None = None, archive: str | None = None
+    rules: Path,
+    *,
+    redis_url: str | None = None,
+    grpc: bool = False,
+    checkout: Path | None = None,
+    archive: str | None = None,
 ) -> Iterator[Server]:
     """`velocheck serve` with one worker on loopback. Without `redis_url`, its state is thrown away afterwards.
 

@@ -9,13 +9,13 @@ from velocheck.archive.rebuild import rebuild
 from velocheck.archive.scan import open_scan
 from velocheck.errors import Problem
 
-GONE, KEPT = "gone@example.org", "kept@example.org"
+GONE, KEPT = "Gone@example.org", "kept@example.org"
 RULESET = archived_rules(
     """
   n: {agg: count, by: merchant_id, window: 30d}
   by_card: {agg: count, by: card_id, window: 30d}
   pair: {agg: count, by: [merchant_id, email], window: 30d}
-  shouted: upper(email)
+  lowered: lower(email)
 """,
     '[{id: mail, when: email is not null, action: review, reason: "from {email}", add_to: {list: seen, value: email}}]',
     "fields: {email: string}\nlists: {seen: {managed: true}}\nevents: {login: {email: string}}",
@@ -33,19 +33,23 @@ async def test_a_field_is_blanked_wherever_it_stands_and_the_rest_stays(redis_ur
     async with archiving(RULESET, redis_url, database) as engine:
         await engine.score_many([payment(at, id=f"p{at}", email=GONE if at else KEPT) for at in range(450)])
         await engine.record("login", {"id": "l", "email": GONE})
-        await engine.feedback({"id": "p1", "status": "declined", "status_reason": GONE})
+        for each in ("p0", "p1"):
+            await engine.feedback({"id": each, "status": "declined", "status_reason": GONE})
         await engine.feedback({"id": "never sent", "fraud": True, "transaction": payment(id="never sent", email=GONE)})
         await engine.lists.delete("seen", GONE, "desk")
         await forget(engine, "p2")
         erasure = await engine.erase("email", GONE, "lead")
         assert not any("archive" in note and "for now" in note for note in erasure.unreachable)
-        assert GONE not in everything_in(database).lower() and KEPT in everything_in(database)
+        assert GONE.lower() not in everything_in(database).lower() and KEPT in everything_in(database)
 
-        records = [await engine.link.call("GET", key) for key in await keys_of(engine) if b":d:" in key and b"{" not in key]
-        assert len(records) == 450 and not any(GONE.encode() in record.lower() for record in records)
+        records = [
+            await engine.link.call("GET", key) for key in await keys_of(engine) if b":d:" in key and b"{" not in key
+        ]
+        assert len(records) == 450
+        assert [record for record in records if GONE.lower().encode() in record.lower()] == []
         for each in ("p1", "p2"):
             decision = await engine.decisions.get(each)
-            assert (decision.rules[0].reason, decision.features["shouted"]) == ("from [erased]", None)
+            assert (decision.rules[0].reason, decision.features["lowered"]) == ("from [erased]", None)
             assert "email" not in decision.transaction and decision.transaction["card_id"] == "c"
         assert (await engine.decisions.search(field="email", value=GONE)).decisions == []
         assert (await engine.score(payment(3, id="p3", email=GONE))).duplicate
@@ -66,7 +70,11 @@ async def test_an_erased_card_is_not_found_but_still_counts_for_its_merchant(any
         await engine.score_many([payment(0, id=each, card_id=card, email=KEPT) for each in ("old", "new")])
         await forget(engine, "old")
         await engine.erase("card_id", card)
-        for request in (engine.decisions.get("old"), engine.decisions.get("new"), engine.feedback({"id": "old", "fraud": True})):
+        for request in (
+            engine.decisions.get("old"),
+            engine.decisions.get("new"),
+            engine.feedback({"id": "old", "fraud": True}),
+        ):
             with pytest.raises(Problem) as refusal:
                 await request
             assert refusal.value.status == 404
@@ -86,4 +94,4 @@ async def test_an_erasure_that_cannot_reach_the_archive_says_so_and_is_finished_
             await engine.erase("email", GONE)
         assert refusal.value.status == 503
         own_postgres.start()
-    assert GONE not in everything_in(database).lower()
+    assert GONE.lower() not in everything_in(database).lower()

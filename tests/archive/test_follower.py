@@ -18,6 +18,7 @@ from velocheck.archive.schema import Kind
 from velocheck.errors import Problem
 from velocheck.server.archiving import following
 from velocheck.times import now_ms
+from velocheck_state import Keys
 
 RULESET = archived_rules("{n: {agg: count, by: card_id, window: 1h}}", "[{id: all, when: n > 0, action: review}]")
 
@@ -63,7 +64,7 @@ async def test_what_expired_uncopied_is_counted_and_logged(redis_url, database, 
     async with reading(RULESET, redis_url, database, name) as engine:
         await engine.score_many([payment() for _ in range(7)])
         await engine.drain()
-        await engine.link.call("XTRIM", engine.prefix + b"journal:{log}", "MAXLEN", 0)
+        await engine.link.call("XTRIM", Keys(name).journal, "MAXLEN", 0)
         await engine.score_many([payment() for _ in range(later)])
         async with following(database, redis_url, name, RULESET, lost.append):
             await settled(engine)
@@ -108,7 +109,9 @@ def test_the_migrations_make_the_tables_that_the_code_describes(database):
             opened.prepare("one")
 
 
-async def test_old_rows_go_in_bounded_steps_but_not_at_once_when_the_setting_is_shortened(redis_url, database, monkeypatch):
+async def test_old_rows_go_in_bounded_steps_but_not_at_once_when_the_setting_is_shortened(
+    redis_url, database, monkeypatch
+):
     monkeypatch.setattr(retention, "_STEP", 10)
     async with archiving(RULESET, redis_url, database) as engine:
         await engine.score_many([payment() for _ in range(30)])
@@ -132,5 +135,7 @@ async def test_what_is_older_than_keep_archive_is_not_shown(redis_url, database)
         await engine.score(payment(id="x"))
         await settled(engine)
     for days, found in ((399, 1), (401, 0)):
-        async with reading(RULESET, redis_url, database, namespace(), clock=lambda d=days: now_ms() + d * DAY) as engine:
+        async with reading(
+            RULESET, redis_url, database, namespace(), clock=lambda d=days: now_ms() + d * DAY
+        ) as engine:
             assert len((await engine.decisions.search(card_id="c")).decisions) == found

@@ -87,7 +87,9 @@ async def test_searches_agree_with_a_scan_of_every_payment(redis_url, database, 
     async with archiving(RULESET, redis_url, database) as engine:
         for size in (1, 300, 2, 70, 1, 130):
             bodies = [
-                payment(rng.randrange(5 * HOUR), rng.choice([1, 13, 200]), **{k: rng.choice(v) for k, v in choices.items()})
+                payment(
+                    rng.randrange(5 * HOUR), rng.choice([1, 13, 200]), **{k: rng.choice(v) for k, v in choices.items()}
+                )
                 for _ in range(size)
             ]
             sent += zip(bodies, await engine.score_many(bodies), strict=True)

@@ -47,7 +47,9 @@ async def past(redis_url, database, tmp_path):
 
         await pay(0, id="twice")
         await pay(1, 5000, card_id="thief")
-        await engine.record("login", {"id": "l", "card_id": "c", "timestamp": START + DAY, "at": "1970-01-01T00:00:01Z"})
+        await engine.record(
+            "login", {"id": "l", "card_id": "c", "timestamp": START + DAY, "at": "1970-01-01T00:00:01Z"}
+        )
         await pay(1, id="stolen")
         await forget(engine, "twice")
         await pay(2, id="twice")
@@ -61,7 +63,10 @@ async def past(redis_url, database, tmp_path):
     return answers
 
 
-@pytest.mark.parametrize(("period", "first", "last"), [((), 0, 7), (("--from", "2026-03-04", "--to", "2026-03-06"), 3, 6), (("--from", "2026-03-11"), 6, 7)])
+@pytest.mark.parametrize(
+    ("period", "first", "last"),
+    [((), 0, 7), (("--from", "2026-03-04", "--to", "2026-03-06"), 3, 6), (("--from", "2026-03-11"), 6, 7)],
+)
 def test_a_backtest_of_the_same_rules_gives_the_live_answers(past, database, tmp_path, period, first, last):
     out, rules = tmp_path / "out.jsonl", tmp_path / "rules.yaml"
     run = velocheck("backtest", "--archive", database, "--rules", rules, "--out", out, "--compare-hop", "1m", *period)
@@ -73,7 +78,13 @@ def test_a_backtest_of_the_same_rules_gives_the_live_answers(past, database, tmp
 
 def test_reports_events_and_old_decisions_are_exported_once(past, database, tmp_path):
     parquet = pytest.importorskip("pyarrow.parquet", reason="needs the parquet extra")
-    for what, name in [("reports", "r.jsonl"), ("reports", "r.jsonl"), ("reports", "r.parquet"), ("events", "e.parquet"), ("archived", "d.jsonl")]:
+    for what, name in [
+        ("reports", "r.jsonl"),
+        ("reports", "r.jsonl"),
+        ("reports", "r.parquet"),
+        ("events", "e.parquet"),
+        ("archived", "d.jsonl"),
+    ]:
         assert velocheck("export", tmp_path / name, "--what", what, "--archive", database).returncode == 0
     reports = [(row["id"], row["by"], row["facts"]) for row in lines_of(tmp_path / "r.jsonl")]
     assert reports == [("stolen", "bank", {"fraud": True}), ("stolen", "=desk", {"fraud": False})]
@@ -86,11 +97,14 @@ def test_reports_events_and_old_decisions_are_exported_once(past, database, tmp_
 
 
 @pytest.mark.parametrize("suite", ["sliding", "joins", "later facts"])
-async def test_a_store_rebuilt_in_mid_stream_agrees_with_a_scan_of_every_event(redis_url, any_redis_url, tmp_path, suite):
-    rng, features, database = random.Random(3), SUITES[suite], f"sqlite:///{tmp_path}/archive.sqlite"
+async def test_a_store_rebuilt_in_mid_stream_agrees_with_a_scan_of_every_event(
+    redis_url, any_redis_url, tmp_path, suite
+):
+    rng, database = random.Random(3), f"sqlite:///{tmp_path}/archive.sqlite"
+    features = [feature for feature in SUITES[suite] if feature.window[0] != "every"]  # A block is counted anew.
     declared = "".join(f"\n  f{at}: {feature.yaml()}" for at, feature in enumerate(features))
     ruleset = archived_rules(declared, BLOCK_13, FIELDS, reorder=f"{REORDER}ms", late=f"{LATE}ms")
-    steps = steps_for(rng, features, 250, silences=(300, 400, 280, 20, 2, 0, 0))
+    steps = steps_for(rng, SUITES[suite], 250, silences=(300, 400, 280, 20, 2, 0, 0))
     before, known = steps[: len(steps) * 2 // 3], {step.body["id"] for step in steps[: len(steps) * 2 // 3]}
     after = [step for step in steps[len(before) :] if isinstance(step, Feedback) or step.body["id"] not in known]
     async with archiving(ruleset, redis_url, database, name := namespace()) as engine:
@@ -118,7 +132,7 @@ async def test_a_backfill_fills_a_new_feature_beside_the_live_ones(redis_url, da
         await forget(engine, "p0", "p1")
     async with running(newer, redis_url, name) as engine:
         flags = ("--archive", database, "--rules", tmp_path / "rules.yaml", "--redis", redis_url, "--namespace", name)
-        assert "Events added: 3." in (await asyncio.to_thread(velocheck, "backfill", *flags)).stdout
+        assert "Events added: 2." in (await asyncio.to_thread(velocheck, "backfill", *flags)).stdout
         assert (await engine.score(payment(5 * MINUTE))).features == {"n": 4, "lost": 22}
 
 

@@ -51,13 +51,25 @@ async def test_the_report_agrees_with_a_count_of_every_payment(redis_url, databa
             missed = [body for body in frauds if not answers[body["id"]].rules]
             assert (report.frauds, report.fraud_amounts) == (len(frauds), by_currency(frauds))
             assert (report.missed, report.missed_amounts) == (len(missed), by_currency(missed)) and missed
-            assert {rule.id: bool(rule.note) for rule in report.rules} == {"large": False, "huge": True, "small": False, "idle": False}
+            assert {rule.id: bool(rule.note) for rule in report.rules} == {
+                "large": False,
+                "huge": True,
+                "small": False,
+                "idle": False,
+            }
             for rule in report.rules:
                 fired = {id: [hit.id for hit in answer.rules + answer.shadow] for id, answer in answers.items()}
                 hits = [body for body in chosen if rule.id in fired[body["id"]]]
-                caught, cleared = ([body for body in hits if labels.get(body["id"]) is label] for label in (True, False))
+                caught, cleared = (
+                    [body for body in hits if labels.get(body["id"]) is label] for label in (True, False)
+                )
                 alone = sum(all(hit.id == rule.id for hit in answers[body["id"]].rules) for body in hits)
-                assert (rule.hits, rule.frauds, rule.cleared, rule.alone) == (len(hits), len(caught), len(cleared), alone)
+                assert (rule.hits, rule.frauds, rule.cleared, rule.alone) == (
+                    len(hits),
+                    len(caught),
+                    len(cleared),
+                    alone,
+                )
                 assert msgspec.structs.astuple(rule.amounts) == tuple(map(by_currency, (hits, caught, cleared)))
 
     period = ("--from", "2026-03-03T12:00:00Z", "--to", START + 4 * DAY, "--archive", database)

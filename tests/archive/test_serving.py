@@ -66,5 +66,16 @@ def test_it_starts_while_the_database_is_away_and_never_logs_the_password(redis_
         own_postgres.start()
         eventually(lambda: service.get(f"/v1/decisions/{answer['id']}")["reports"] == [])
         assert "hunter2" not in service.log + refusal.text
-        other = velocheck("serve", "--redis", redis_url, "--archive", database, "--port", service.port + 500, "--grpc-port", 0, cwd=service.home)
+        other = velocheck(
+            "serve",
+            "--redis",
+            redis_url,
+            "--archive",
+            database,
+            "--port",
+            service.port + 500,
+            "--grpc-port",
+            0,
+            cwd=service.home,
+        )
         assert other.returncode == 1 and "is that of the namespace" in other.stderr

@@ -28,11 +28,13 @@ async def reading(ruleset, redis_url, database, name, **options):
 @asynccontextmanager
 async def archiving(ruleset, redis_url, database, name=None, **options):
     name = name or namespace()
-    async with following(database, redis_url, name, ruleset) as follower:
-        async with reading(ruleset, redis_url, database, name, **options) as engine:
-            engine.follower = follower
-            yield engine
-            await settled(engine)
+    async with (
+        following(database, redis_url, name, ruleset) as follower,
+        reading(ruleset, redis_url, database, name, **options) as engine,
+    ):
+        engine.follower = follower
+        yield engine
+        await settled(engine)
 
 
 async def settled(engine):

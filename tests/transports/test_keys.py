@@ -45,9 +45,12 @@ def test_each_route_admits_just_its_roles(file, keys):
     }
     with Service(RULES, "--keys", file) as service:
         paths = service.get("/openapi.json")["paths"]
-        for path, method in ((path, method) for path in paths for method in paths[path]):
+        for path, method in ((each, method) for each in paths for method in paths[each]):
             url = path.replace("{", "").replace("}", "")
-            statuses = {role: service.http.request(method, url, json={}, headers=bearer(keys.get(role))).status_code for role in ("nobody", *ROLES)}
+            statuses = {
+                role: service.http.request(method, url, json={}, headers=bearer(keys.get(role))).status_code
+                for role in ("nobody", *ROLES)
+            }
             admitted = " ".join(role for role, status in statuses.items() if status not in (401, 403))
             assert admitted == next((roles for roles, some in allowed.items() if path in some), "analyst admin"), path
         assert len(paths) > 20

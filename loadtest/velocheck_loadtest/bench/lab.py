@@ -131,12 +131,14 @@ class Lab:
         archive: str | None = None,
     ) -> Side:
         store = self.store(state)
-        server = self.stack.enter_context(private_server(rules, redis_url=store.url, grpc=grpc, checkout=checkout, archive=archive))
+        server = self.stack.enter_context(
+            private_server(rules, redis_url=store.url, grpc=grpc, checkout=checkout, archive=archive)
+        )
         side = Side(server, self.bodies(cards), FRESH_ANSWER, store.redis)
         return self._warmed_up(side) if warm_up else side
 
     def shipped(self, *, patient: bool = True, archive: str | None = None) -> Side:
-        """The packaged rules; if `patient`, with the reference's longer deadline. They keep no archive unless given one."""
+        """The packaged rules; if `patient`, with the reference's longer deadline. An archive needs its URL."""
         if not patient:
             return self.velocheck(packaged_rules(), cards=None)
         return self.velocheck(self.patient_shipped_rules(), cards=None, archive=archive)

@@ -30,7 +30,9 @@ def main(
     longest_fault: Annotated[float, typer.Option(min=0, max=60, metavar="SECONDS", help="How long one may last.")] = 4,
     cluster: Annotated[bool, typer.Option("--cluster", help="Run on three primaries instead of one node.")] = False,
     kvrocks: Annotated[bool, typer.Option("--kvrocks", help="Run on one node of Apache Kvrocks.")] = False,
-    archive: Annotated[Literal["sqlite", "postgresql", "none"], typer.Option(help="The archive's database.")] = "sqlite",
+    archive: Annotated[
+        Literal["sqlite", "postgresql", "none"], typer.Option(help="The archive's database.")
+    ] = "sqlite",
     velocheck: Annotated[
         str | None,
         typer.Option(metavar="COMMAND", help="Test the velocheck that this starts, such as another release."),
@@ -46,7 +48,16 @@ def main(
         fail("the chaos run needs the kafka extra: pip install 'velocheck[kafka]'")
     from velocheck_loadtest.chaos.run import run
 
-    plan = Plan(seed, transactions, faults, longest_fault, cluster, kvrocks, None if archive == "none" else archive, tuple(command))
+    plan = Plan(
+        seed,
+        transactions,
+        faults,
+        longest_fault,
+        cluster,
+        kvrocks,
+        None if archive == "none" else archive,
+        tuple(command),
+    )
     unwind_on_termination()
     folder = Path(tempfile.mkdtemp(prefix="velocheck-chaos-"))
     try:

@@ -164,7 +164,16 @@ class _Run:
         await stack.archive.read_into(self._ledger)
         first = stack.servers[0]
         await stack.archive.rebuild(first.rules, first.network.url, "rebuilt")
-        server = Server("rebuilt", first.rules.parent, self._plan, first.network, workload.LONG_DAYS, "--namespace", "rebuilt", deadline="10s")
+        server = Server(
+            "rebuilt",
+            first.rules.parent,
+            self._plan,
+            first.network,
+            workload.LONG_DAYS,
+            "--namespace",
+            "rebuilt",
+            deadline="10s",
+        )
         try:
             await server.until_listening()
             yield server

@@ -19,7 +19,9 @@ _IN_FLIGHT_S = 0.5
 
 
 class Server(Program):
-    def __init__(self, name: str, folder: Path, plan: Plan, network: Network, days: int, *more: str, deadline: str = "250ms") -> None:
+    def __init__(
+        self, name: str, folder: Path, plan: Plan, network: Network, days: int, *more: str, deadline: str = "250ms"
+    ) -> None:
         self.network, self._plan, self.rules = network, plan, folder / f"{name}.yaml"
         (port,) = free_ports(1)
         self.client = Client(port)

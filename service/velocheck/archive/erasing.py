@@ -56,6 +56,8 @@ class Erasing:
                     events.append(self._entries.event(connection, entry))
                 elif event := self._entries.reported_payment(connection, entry):
                     events.append(event)
+                elif entry.kind == Kind.REPORT:  # Its payment's record may have the status reason too.
+                    events += self._entries.with_ids(connection, [entry.short_id], 0).events
             return Step(erased, row.reached, through, through == last, seqs, list(filter(erased.covers, events)))
 
     def finish(self, step: Step) -> None:

@@ -85,13 +85,8 @@ def newest(connection: sa.Connection, wanted: Sequence[int], low: int, high: int
         while top >= bottom:
             lists = []
             for term in wanted:
-                lists.append(
-                    dict(
-                        connection.execute(_NEWEST, {"week": week, "term": term, "low": bottom, "high": top})
-                        .tuples()
-                        .all()
-                    )
-                )
+                bounds = {"week": week, "term": term, "low": bottom, "high": top}
+                lists.append({row.seq: row.mask for row in connection.execute(_NEWEST, bounds)})
                 if not lists[-1]:
                     break
             # Below the end of a full list, nothing is known of its term.

@@ -34,7 +34,7 @@ def terms_of_event(event: Archived) -> list[int]:
         found += [_common_term(":rule", event.made_by.rules[at].id) for at, _ in (*outcome.fired, *outcome.shadow)]
         found += [
             _common_term(TEXT, value)
-            for value in (*outcome.features, *event.lookups.values())
+            for value in (*outcome.features, *event.lookups.values(), outcome.reported and outcome.facts.status_reason)
             if isinstance(value, str)
         ]
     return found

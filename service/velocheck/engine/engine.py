@@ -282,7 +282,9 @@ async def open_engine(
     link = await connect(url, stall_s=None if replay else 2.0, required=required)
     try:
         state = State(link, keys, replay * _REPLAY_SLACK_MS)
-        engine = Engine(ruleset, state, Mode(clock, replay, remember, archive is not None), observer or Observer(), archive)
+        engine = Engine(
+            ruleset, state, Mode(clock, replay, remember, archive is not None), observer or Observer(), archive
+        )
         async with engine._running(required):
             yield engine
     finally:

@@ -43,9 +43,7 @@ class Journal:
 
     async def state(self, begin: bool = False) -> JournalState:
         """With `begin`, the journal is there from now on."""
-        now_us, began_us, added, oldest = await self._link.run(
-            scripts.JOURNAL_STATE, [self._key], [int(begin)]
-        )
+        now_us, began_us, added, oldest = await self._link.run(scripts.JOURNAL_STATE, [self._key], [int(begin)])
         return JournalState(now_us, began_us, added, int(oldest.partition(b"-")[0]) if oldest else None)
 
     async def add(self, keep_ms: int, has_archive: bool, *items: bytes) -> None:

@@ -208,7 +208,9 @@ class ClusterStore(Store):
             zip(entries, [stored if timing.journal_ms else b"" for _, stored in finals], strict=True)
         )
         await self._link.run(
-            scripts.LOG, [keys.cluster_pending, keys.log, keys.journal], [*arguments, timing.journal_ms, int(timing.has_archive), *items]
+            scripts.LOG,
+            [keys.cluster_pending, keys.log, keys.journal],
+            [*arguments, timing.journal_ms, int(timing.has_archive), *items],
         )
         for entry in entries if self._unnoted else ():
             self._unnoted.pop(entry, None)

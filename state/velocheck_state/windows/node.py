@@ -37,7 +37,11 @@ class NodeStore(Store):
         keys = self._keys
         log = b"" if log_from_ms is None else keys.log
         arguments: list[bytes | int] = [keys.pending, log, keys.reviews, log_from_ms or 0, plan.timing.record_ttl_ms]
-        arguments += (keys.journal if plan.timing.journal_ms else b"", plan.timing.journal_ms, int(plan.timing.has_archive))
+        arguments += (
+            keys.journal if plan.timing.journal_ms else b"",
+            plan.timing.journal_ms,
+            int(plan.timing.has_archive),
+        )
         for final in finals:
             card = final.request[plan.card_at] if plan.card_at and not final.is_erased else b""
             arguments += (final.record.key, final.record.header, final.stored, b"1" if final.review else b"", card)

@@ -83,7 +83,9 @@ def archive_size(lab: Lab) -> Outcome:
     lab.say("filling")
     with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
         list(pool.map(partial(large_archive.fill, real=real, count=count, end_ms=end_ms, batch=3969), urls.values()))
-        list(pool.map(partial(large_archive.fill, real=real, count=singly, end_ms=end_ms, batch=1), quiet_urls.values()))
+        list(
+            pool.map(partial(large_archive.fill, real=real, count=singly, end_ms=end_ms, batch=1), quiet_urls.values())
+        )
     table: Table = {}
     targets = []
     for name, url in urls.items():
@@ -101,8 +103,8 @@ def archive_size(lab: Lab) -> Outcome:
             Target(f"the same when each is copied by itself, {name}", [quiet_size], "B", 1500),
         ]
     return Outcome(
-        f"{len(real):,} decisions of the shipped rules, copied to {count:,} over 30 days with other ids, cards, devices "
-        "and addresses. Each search asks 5 times for a page of 50 over HTTP, and the files are in the page cache.",
+        f"{len(real):,} decisions of the shipped rules, copied to {count:,} over 30 days with other ids, cards, "
+        "devices and addresses. Each search asks 5 times for a page of 50 over HTTP, and the files are in the page cache.",
         table,
         targets,
     )
@@ -114,7 +116,10 @@ def _real_decisions(lab: Lab, count: int) -> list[Archived]:
     bodies = (item.body for item in payments(Simulator(seed=1, rate=2), now_ms() - DAY_MS))
 
     async def score() -> None:
-        async with following(url, store.url, "default", ruleset), open_engine(ruleset, store.url, archive=opener(url)) as engine:
+        async with (
+            following(url, store.url, "default", ruleset),
+            open_engine(ruleset, store.url, archive=opener(url)) as engine,
+        ):
             await score_all(engine, islice(bodies, count))
             await engine.drain()
             await engine.archive.caught_up(patience_s=60)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import msgspec
+
 from velocheck.answers import HeavyHitter, Timeline, TimelineEvent
 from velocheck.engine.parsing import READERS, TIMESTAMP, read_field
 from velocheck.engine.records.archived import ArchiveAccess, ArchiveAway, Archived
@@ -11,7 +13,7 @@ from velocheck.engine.rulesets.bound import NO_FACTS, BoundRules
 from velocheck.engine.rulesets.catalog import show
 from velocheck.errors import Problem, bad_field
 from velocheck_rules import format_time
-from velocheck_state import Feature, Inspector
+from velocheck_state import Feature, Inspector, id_digest
 
 
 def _feature(rules: BoundRules, name: str) -> Feature:
@@ -26,7 +28,8 @@ async def timeline(
     feature = _feature(rules, name)
     if feature.history.is_sketch or feature.block:
         raise bad_field("feature", "a sketch or a block of N keeps no timeline of past windows")
-    claim, record = payment.claim, payment.record
+    claim = payment.claim
+    record = msgspec.structs.replace(payment.record, key=rules.keys.record(id_digest(None, claim.id)))
     plan = inspector.plan_for(feature, rules.timing)
     row = payment.made_by.row_for(claim.row, rules.ruleset.transaction)
     inputs = rules.extractor(None, plan)(row, NO_FACTS, claim.pins)

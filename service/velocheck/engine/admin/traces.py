@@ -45,6 +45,8 @@ def blank(made_by: Description, claim: Claim, outcome: Outcome, erased: Erased) 
         schema, value = made_by.schema(claim.event_type), fields[erased.field]
         shown = show(value, schema.types[schema.names.index(erased.field)])
         claim, texts = without_field(made_by, claim, erased.field), [str(shown), text_of(shown)]
+    if outcome.reported and erased.is_text(outcome.reports.get("status_reason")):
+        outcome.take({"status_reason": None})
     if claim.pins:
         claim.pins = {name: None if erased.is_text(value) else value for name, value in claim.pins.items()}
     return claim, without_text(outcome, erased.is_text, texts)

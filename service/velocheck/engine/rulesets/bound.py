@@ -57,7 +57,7 @@ class Stream:
     """Transactions (`event_type` None), or the events of one other type."""
 
     def __init__(self, rules: "BoundRules", event_type: str | None) -> None:
-        ruleset, (clock, replay, _) = rules.ruleset, rules.mode
+        ruleset, clock, replay = rules.ruleset, rules.mode.clock, rules.mode.replay
         self.rules, self.event_type, self.record_key, self.clock = rules, event_type, rules.keys.record, clock
         self.histories = [history for history in rules.keep_ms if history.source.event_type == event_type]
         self.is_logged = event_type is None and not replay
