@@ -104,7 +104,7 @@ def archive_size(lab: Lab) -> Outcome:
         ]
     return Outcome(
         f"{len(real):,} decisions of the shipped rules, copied to {count:,} over 30 days with other ids, cards, "
-        "devices and addresses. Each search asks 5 times for a page of 50 over HTTP, and the files are in the page cache.",
+        "devices and addresses. Each search asks 5 times for a page of 50 over HTTP, with the files in the page cache.",
         table,
         targets,
     )

@@ -54,6 +54,7 @@ class PastDecisions(Decisions):
                     if copy.claim.timestamp == claim.timestamp:
                         payment.reports, payment.lookups = copy.reports, copy.lookups
                         return payment, True
+                return payment, not outcome.reports  # It is too new to have been copied, or older than the archive.
         return payment, False
 
     @needs_redis
