@@ -19,6 +19,11 @@ from velocheck.engine.records.identity import without_field
 from velocheck.engine.records.notes import ListNote, ReportNote, read_note
 
 _STEP = 200
+_ADVANCE = schema.erasures.update().where(
+    schema.erasures.c.term == sa.bindparam("own_term"),
+    schema.erasures.c.until_us == sa.bindparam("own_until"),
+    schema.erasures.c.reached == sa.bindparam("after"),
+)
 
 
 class Step(NamedTuple):
@@ -33,53 +38,58 @@ class Step(NamedTuple):
 
 
 class Erasing:
-    """Redis goes first, between `next_step` and `finish`, because its keys can be found only from the values."""
+    """Redis goes first, between `next_steps` and `finish`, because its keys can be found only from the values."""
 
     def __init__(self, database: Database) -> None:
         self._database, self._entries = database, Entries()
 
-    def next_step(self) -> Step | None:
-        erasures = schema.erasures
+    def next_steps(self) -> list[Step]:
+        """Most erasures concern few entries, so many share a transaction."""
+        erasures, steps, size = schema.erasures, [], 0
+        waiting = sa.select(erasures).where(~erasures.c.done).order_by(erasures.c.until_us).limit(_STEP)
         with self._database.reading() as connection:
-            row = connection.execute(
-                sa.select(erasures).where(~erasures.c.done).order_by(erasures.c.until_us).limit(1)
-            ).first()
-            if row is None:
-                return None
-            erased, (first, last) = Erased(row.field, row.term, row.text_term, row.until_us), index.extent(connection)
-            found = [index.oldest(connection, term, max(first, row.reached + 1), last, _STEP) for term in erased.terms]
-            through = min(seqs[-1] if len(seqs) == _STEP else last for seqs in found)
-            seqs = sorted({seq for own in found for seq in own if seq <= through})
-            events = []
-            for entry in _rows(connection, seqs):
-                if entry.kind < Kind.REPORT:
-                    events.append(self._entries.event(connection, entry))
-                elif event := self._entries.reported_payment(connection, entry):
-                    events.append(event)
-                elif entry.kind == Kind.REPORT:  # Its payment's record may have the status reason too.
-                    events += self._entries.with_ids(connection, [entry.short_id], 0).events
-            return Step(erased, row.reached, through, through == last, seqs, list(filter(erased.covers, events)))
+            extent = index.extent(connection)
+            for row in connection.execute(waiting).all():
+                steps.append(self._step(connection, row, *extent))
+                if (size := size + len(steps[-1].seqs)) >= _STEP:
+                    break
+        return steps
 
-    def finish(self, step: Step) -> None:
-        erasures, erased = schema.erasures, step.erased
-        own = (
-            (erasures.c.term == erased.term)
-            & (erasures.c.until_us == erased.until_us)
-            & (erasures.c.reached == step.after)
-        )
+    def finish(self, steps: Sequence[Step]) -> None:
         with self._database.writing() as connection:
-            done = step.is_last and not any(
-                index.oldest(connection, term, step.through + 1, index.extent(connection)[1], 1)
-                for term in erased.terms
-            )
-            if not connection.execute(erasures.update().where(own).values(reached=step.through, done=done)).rowcount:
-                return  # Another follower has taken this step.
-            changed = [row for row in _rows(connection, step.seqs) if self._blank(connection, row, erased)]
+            _, last = index.extent(connection)
+            for step in steps:
+                self._finish(connection, step, last)
+
+    def _step(self, connection: sa.Connection, row: Row, first: int, last: int) -> Step:
+        erased = Erased(row.field, row.term, row.text_term, row.until_us)
+        found = [index.oldest(connection, term, max(first, row.reached + 1), last, _STEP) for term in erased.terms]
+        through = min((seqs[-1] for seqs in found if len(seqs) == _STEP), default=last)
+        seqs = sorted({seq for own in found for seq in own if seq <= through})
+        events = []
+        for entry in _rows(connection, seqs):
+            if entry.kind < Kind.REPORT:
+                events.append(self._entries.event(connection, entry))
+            elif event := self._entries.reported_payment(connection, entry):
+                events.append(event)
+            elif entry.kind == Kind.REPORT:  # Its payment's record has the reported facts too.
+                events += self._entries.with_ids(connection, [entry.short_id], 0).events
+        return Step(erased, row.reached, through, through == last, seqs, list(filter(erased.covers, events)))
+
+    def _finish(self, connection: sa.Connection, step: Step, last: int) -> None:
+        erased = step.erased
+        done = step.is_last and not any(
+            index.oldest(connection, term, step.through + 1, last, 1) for term in erased.terms if step.through < last
+        )
+        own = {"own_term": erased.term, "own_until": erased.until_us, "after": step.after}
+        if not connection.execute(_ADVANCE, own | {"reached": step.through, "done": done}).rowcount:
+            return  # Another follower has taken this step.
+        if changed := [row for row in _rows(connection, step.seqs) if self._blank(connection, row, erased)]:
             for term in erased.terms:
                 index.remove_term(connection, term, [row.seq for row in changed])
             events = [self._entries.event(connection, row) for row in changed if row.kind < Kind.EVENT]
             rewrite_hits(connection, self._entries.with_reports(connection, events))
-            self._forget_list_entries(connection, erased)
+        self._forget_list_entries(connection, erased)
 
     def _blank(self, connection: sa.Connection, row: Row, erased: Erased) -> bool:
         """Gives whether the entry is one that the erasure covers."""
@@ -128,4 +138,4 @@ class Erasing:
 
 
 def _rows(connection: sa.Connection, seqs: Sequence[int]) -> Sequence[Row]:
-    return connection.execute(sa.select(schema.entries).where(schema.entries.c.seq.in_(seqs))).all()
+    return connection.execute(sa.select(schema.entries).where(schema.entries.c.seq.in_(seqs))).all() if seqs else []

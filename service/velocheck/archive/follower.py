@@ -202,11 +202,11 @@ class Follower:
         return event
 
     async def _erase(self) -> bool:
-        if step := await _in_thread(self._erasing.next_step):
+        if steps := await _in_thread(self._erasing.next_steps):
             await self._state.registry.read_format()
-            await erase_traces(self._state, self._rules, step.erased, step.events)
-            await _in_thread(self._erasing.finish, step)
-        return step is not None
+            await asyncio.gather(*[erase_traces(self._state, self._rules, step.erased, step.events) for step in steps])
+            await _in_thread(self._erasing.finish, steps)
+        return bool(steps)
 
     async def _seed_a_list(self) -> bool:
         if not (self._unseeded and self._rules.timing.journal_ms):

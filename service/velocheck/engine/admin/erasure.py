@@ -118,9 +118,9 @@ class Eraser:
 
 async def _is_erased_soon(archive: Archive, note: ErasureNote) -> bool:
     """The follower erases from the archive. An erasure that has not even reached it might expire, and so is refused."""
-    give_up = monotonic() + _PATIENCE_S
+    give_up, pause_s = monotonic() + _PATIENCE_S, 0.05
     while not (done := await archive.is_erased(note.term, note.until_us)) and monotonic() < give_up:
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(pause_s := min(1.5 * pause_s, 1))
     if done is None:
         raise ArchiveAway("is behind, so the value has been erased only from Redis")
     return done
