@@ -57,7 +57,7 @@ async def test_a_review_outlives_keep_decisions_until_it_is_resolved(redis_url, 
     monkeypatch.setattr(reviews, "REVIEW_CAP", 2)
     async with running(rules(COUNT, REVIEW), redis_url) as engine:
         ids = await scored(engine, [payment(0, 500) for _ in range(3)])
-        keys = [(await engine.decisions.record(each)).key for each in ids]
+        keys = [(await engine.decisions.remembered(each)).key for each in ids]
         await engine._state.reviews.trim(now_ms(), DAY)
         await engine.feedback({"id": ids[1], "fraud": False})
         assert [await engine.link.call("PTTL", key) > DAY for key in keys] == [False, False, True]

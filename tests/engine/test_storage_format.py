@@ -55,7 +55,7 @@ async def store(engine):
     await engine.feedback({"id": "t1", "fraud": True})
     await engine.drain(5)
     for at in set(range(70)) - set(REMEMBERED):
-        await engine.link.call("DEL", (await engine.decisions.record(f"t{at}")).key)
+        await engine.link.call("DEL", (await engine.decisions.remembered(f"t{at}")).key)
     await die_after_counting(engine, body(70))
 
 

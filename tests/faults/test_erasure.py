@@ -1,10 +1,13 @@
 """Nothing that was received before an erasure brings the erased key back."""
 
+import asyncio
+
 import pytest
 
 from support.engines import DAY, keys_of, namespace, payment, rules, running
 from support.outages import all_decisions, cut_off, forget, is_remembered, until_caught_up
 from velocheck.errors import Problem
+from velocheck_state.link import Unavailable
 
 FEATURES = """
   n: {agg: count, by: card_id, window: 30d}
@@ -65,6 +68,30 @@ async def test_a_payment_that_waited_in_a_queue_does_not_bring_an_erased_key_bac
         assert [found.id for found in await all_decisions(other)] == ([] if field == "card_id" else [body["id"]])
         await other.feedback({"id": body["id"], "status": "approved", "transaction": body})
         assert await features(other) == {"n": n, "shop": 2, "spent": spent}
+
+
+@pytest.mark.parametrize(("field", "value", "n", "spent"), [("card_id", "c", 1, 501), ("device", "d", 2, 1)])
+async def test_nor_does_a_clusters_claim_that_arrives_after_the_erasure(
+    shared_redis, monkeypatch, field, value, n, spent
+):
+    async with running(RULES, shared_redis("valkey", "cluster").url) as engine:
+        store = engine._state.store
+        count = store._count
+
+        async def lost(plan, events):
+            monkeypatch.undo()
+            return [Unavailable("the connection was given up")]
+
+        async def delayed(plan, requests):
+            await engine.erase(field, value)
+            await asyncio.sleep(0.01)
+            monkeypatch.setattr(store, "_visit", lost)
+            return await count(plan, requests)
+
+        monkeypatch.setattr(store, "_count", delayed)
+        assert (await engine.score(payment(0, 500, device="d"))).degraded
+        await until_caught_up(engine)
+        assert await features(engine) == {"n": n, "shop": 2, "spent": spent}
 
 
 async def test_an_erasure_reaches_a_review_that_has_outlived_its_cards_index(redis_url):

@@ -22,7 +22,7 @@ async def is_remembered(engine, payment_id):
 async def forget(engine, *bodies):
     """Lets these payments' records expire now, once they are final."""
     for body in bodies:
-        await engine.link.call("DEL", (await engine.decisions.record(body["id"])).key)
+        await engine.link.call("DEL", (await engine.decisions.remembered(body["id"])).key)
 
 
 async def until_forgotten(engine, payment_id):

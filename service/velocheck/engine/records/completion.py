@@ -55,6 +55,8 @@ class Completion:
             if is_fresh:
                 rules = await self._rules.with_id(claim.ruleset)
                 await self._rules.prepare(rules)
+                if not claim.received_ms and (retry.claim.received_ms or record.arrived_ms) < record.arrived_ms:
+                    claim.received_ms = retry.claim.received_ms  # Its first call was delayed, perhaps past an erasure.
                 event = Event(rules.stream(claim.event_type), claim, record.arrived_ms)
                 record.readings = await self._state.store.readings(event.stream.plan, event.request, record)
                 if record.readings:

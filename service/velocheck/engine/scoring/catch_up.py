@@ -21,6 +21,8 @@ RETRY_S = 0.25
 _STEP = 64
 _MARGIN_MS = 10_000
 """Allows for a call that is slow to reach Redis, and for clocks that differ."""
+STALE_MS = _MARGIN_MS // 4
+"""After this long, another worker may have counted an event that was looked for, and its id may have been forgotten."""
 
 log = logging.getLogger("velocheck.engine.dispatch")
 
@@ -33,12 +35,13 @@ class CatchUp:
     ) -> None:
         self._state, self._rules, self._pipeline, self._run = state, rules, pipeline, run
         self._queue, self._clock = pipeline.queue, rules.active.mode.clock
+        self._step_size = _STEP
 
     async def forever(self) -> None:
         while await self._pipeline.queued.wait():
             caught_up = 0
             while self._queue:
-                done = await self._step(self._queue.oldest(_STEP))
+                done = await self._step(self._queue.oldest(self._step_size))
                 caught_up += done
                 self._queue.report()
                 if not done:
@@ -51,7 +54,12 @@ class CatchUp:
         for rules in {queued.stream.rules for queued in events if not queued.stream.rules.is_published}:
             with suppress(*FAULTS):  # They were replaced during the outage, so no heartbeat will describe them.
                 await self._rules.publish(rules)
+        began_ms = self._clock()
         prepared = await asyncio.gather(*map(self._prepare, events), return_exceptions=True)
+        if self._clock() - began_ms > STALE_MS and self._step_size > 1:
+            self._step_size = max(1, self._step_size // 4)
+            return sum(self._settle(queued, job) for queued, job in zip(events, prepared, strict=True) if job is None)
+        self._step_size = min(_STEP, self._step_size + 1)
         counted = iter(await self._run([job for job in prepared if isinstance(job, Job)]))
         results = [next(counted) if isinstance(job, Job) else job for job in prepared]
         return sum(self._settle(queued, result) for queued, result in zip(events, results, strict=True))
