@@ -174,3 +174,12 @@ async def test_reviews_beyond_the_cap_stay_open_until_they_are_marked(redis_url,
         await engine.feedback({"id": "r1", "fraud": False})
         assert [each.id for each in await all_pages(engine.decisions.reviews, limit=2)] == [ids[0], *ids[2:]]
         assert await engine.decisions.open_reviews() == 5
+
+
+async def test_a_report_and_its_retry_are_kept_once_whatever_the_caller_is_told_between(redis_url, database):
+    async with archiving(archived_rules(), redis_url, database) as engine:
+        await engine.score(payment(id="t"))
+        await engine.feedback({"id": "t", "fraud": True})
+        await engine._pipeline.facts.amend((await engine.decisions.remembered("t")).key, {"decision": "review"})
+        await engine.feedback({"id": "t", "fraud": True})
+        assert len((await engine.decisions.get("t")).reports) == 1

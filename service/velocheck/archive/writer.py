@@ -84,7 +84,7 @@ class Writer:
             *(each for event in known.events for each in event.reports),
             *(each for _, each in known.orphans),
         ):
-            last_reports[report.id, report.timestamp] = report
+            last_reports[_series(report)] = report
         kept = []
         for item in items:
             if isinstance(item, Archived):
@@ -93,11 +93,11 @@ class Writer:
                     continue
                 alike.append(item)
             elif isinstance(item, ReportNote):
-                last = last_reports.get((item.id, item.timestamp))
+                last = last_reports.get(_series(item))
                 if last and (last.facts, last.by) == (item.facts, item.by):
                     continue
                 if last is None or last.at_ms <= item.at_ms:
-                    last_reports[item.id, item.timestamp] = item
+                    last_reports[_series(item)] = item
             elif isinstance(item, SetupNote):
                 item.before = get_state(connection, item.what)
                 if item.before == item.after:
@@ -195,3 +195,8 @@ def _reopen_erasures(connection: sa.Connection, received_us: int, terms: Sequenc
         if erasure.done and not present.isdisjoint((erasure.term, erasure.text_term)):
             own = (erasures.c.term == erasure.term) & (erasures.c.until_us == erasure.until_us)
             connection.execute(erasures.update().where(own).values(done=False))
+
+
+def _series(report: ReportNote) -> tuple[str, int, bool]:
+    """A note of what the caller was told may come between a report and its retry."""
+    return report.id, report.timestamp, "decision" in report.facts

@@ -27,7 +27,9 @@ def must_be_exported(ledger: Ledger, entry: Entry, keep_decisions_s: float) -> b
     """Nobody can export a decision that expires while Redis is away."""
     if not entry.owed or entry.payment.slot == PROBE_SLOT or ledger.card_erased(entry):
         return False
-    replied_at = max((at for at in (entry.answered_at, entry.degraded_at) if at < inf), default=entry.sent_at)
+    # With no reply, it may have been finished at any time until it was due.
+    replies = (at for at in (entry.answered_at, entry.degraded_at) if at < inf)
+    replied_at = max(replies, default=entry.sent_at + FINISH_S)
     return not any(
         ended - began > keep_decisions_s - _EXPORT_LAG_S
         and began - _EXPORT_LAG_S < replied_at
