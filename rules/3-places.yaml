@@ -2,7 +2,7 @@
 version: 1
 
 fields:
-  ip: string
+  ip: ip                # each address gets one spelling, and anything else is null
   device_id: string
   country: string       # where the payer is
   card_country: string  # where the card was issued, spelled the same way

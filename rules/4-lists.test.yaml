@@ -4,7 +4,9 @@ tests:
   - name: a listed address is blocked, and its neighbour is not
     steps:
       - {transaction: {ip: 192.0.2.240}, expect: {decision: block, fired: [blocked-ip]}}
-      - {transaction: {ip: 192.0.2.24}, expect: {decision: allow, not_fired: [blocked-ip]}}
+      - {transaction: {ip: "::ffff:192.0.2.243"}, expect: {fired: [blocked-ip]}}
+      - {transaction: {ip: "2001:DB8:BAD:1::7"}, expect: {fired: [blocked-ip]}}
+      - {transaction: {ip: 192.0.2.244}, expect: {decision: allow, not_fired: [blocked-ip]}}
 
   - name: a listed card is blocked, and another is not
     lists: {blocked_cards: [card-1]}

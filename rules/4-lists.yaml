@@ -2,8 +2,8 @@
 version: 1
 
 lists:
-  # A file has one entry a line. This one holds sample addresses that belong to nobody.
-  blocked_ips: {file: blocked-ips.txt}
+  # A file has one entry a line. This one holds sample addresses and networks that belong to nobody.
+  blocked_ips: {file: blocked-ips.txt, match: network}
   # A managed list is kept in Redis and changed through the API:
   #   curl -X PUT 'localhost:8000/v1/lists/blocked_cards/card-1?for=24h'
   blocked_cards: {managed: true}

@@ -7,13 +7,13 @@ from contextlib import ExitStack
 from functools import cache
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from support.redis_servers import FLAVOURS, KvrocksServer, RedisCluster, RedisServer, free_port
 from velocheck_loadtest.postgres import Postgres, find_binaries
 
 # Every run tries the same examples. To look for new ones, give `--hypothesis-profile default`.
-settings.register_profile("seeded", derandomize=True, deadline=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
 
 

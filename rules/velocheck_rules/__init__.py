@@ -1,8 +1,10 @@
 """YAML in, a checked and compiled rule set out. Nothing here touches Redis or the network."""
 
 from velocheck_rules.diagnostics import Diagnostic, RuleError
+from velocheck_rules.language.addresses import canonical_address
 from velocheck_rules.loader import load, load_sources, packaged_rules, rule_files
 from velocheck_rules.parts import (
+    TABLE_PREFIX,
     AddTo,
     Aggregate,
     Every,
@@ -20,15 +22,18 @@ from velocheck_rules.parts import (
 )
 from velocheck_rules.ruleset import RuleSet
 from velocheck_rules.times import format_duration, format_time, parse_duration
-from velocheck_rules.values import Facts, Number, Pins, Row, Schema, Type, Value
+from velocheck_rules.values import BUILT_IN_FACTS, Facts, FieldType, Number, Pins, Row, Schema, Type, Value
 
 __all__ = [
+    "BUILT_IN_FACTS",
+    "TABLE_PREFIX",
     "AddTo",
     "Aggregate",
     "Diagnostic",
     "Every",
     "Expr",
     "Facts",
+    "FieldType",
     "Last",
     "Membership",
     "Number",
@@ -47,6 +52,7 @@ __all__ = [
     "Value",
     "Verdict",
     "Window",
+    "canonical_address",
     "format_duration",
     "format_time",
     "load",

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from velocheck_rules.checking.declarations import Declarations
 from velocheck_rules.checking.features import define_features
-from velocheck_rules.checking.rules import read_rules
+from velocheck_rules.checking.rules import read_rules, read_thresholds
 from velocheck_rules.checking.scope import Scope
 from velocheck_rules.data.files import DataFiles
 from velocheck_rules.diagnostics import Diagnostic, RuleError
 from velocheck_rules.ruleset import RuleSet
 from velocheck_rules.syntax.documents import MAX_FILE_BYTES, Document, Report, decode, normalise, parse
 
+_UNUSED = "no rule or feature uses"
 _TOO_LARGE = "a rule file is at most 1 MiB; move long lists to files of their own with {file: PATH}"
 
 
@@ -61,13 +62,13 @@ def load_sources(sources: Mapping[str, str], base: Path) -> RuleSet:
     try:
         scope = _declare(texts, base, data, report)
         define_features(scope)
-        rules = read_rules(scope)
+        rules, thresholds = read_rules(scope), read_thresholds(scope)
         report.raise_errors()
     except RuleError as error:
         raise RuleError(error.diagnostics, data.paths) from None
     _warn_of_unused(scope)
     identity = hashlib.sha256(json.dumps([texts, data.digests], sort_keys=True).encode()).hexdigest()[:8]
-    return RuleSet(identity, texts, base.absolute(), tuple(dict.fromkeys(data.paths)), scope, rules)
+    return RuleSet(identity, texts, base.absolute(), tuple(dict.fromkeys(data.paths)), scope, rules, thresholds)
 
 
 def _about(path: Path, message: str) -> Diagnostic:
@@ -102,8 +103,13 @@ def _declare(texts: Mapping[str, str], base: Path, data: DataFiles, report: Repo
     return Scope(declared, report)
 
 
+def is_about_use(warning: Diagnostic) -> bool:
+    """Whether it only says that something is unused, which changes no value."""
+    return warning.message.startswith(_UNUSED)
+
+
 def _warn_of_unused(scope: Scope) -> None:
     for section in ("features", "models", "lists", "tables"):
         for name, place in scope.declared.places[section].items():
             if name not in scope.used:
-                scope.report.warning(place, f"no rule or feature uses the {scope.declared.nouns[name]} '{name}'")
+                scope.report.warning(place, f"{_UNUSED} the {scope.declared.nouns[name]} '{name}'")

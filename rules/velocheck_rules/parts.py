@@ -1,11 +1,14 @@
 """The checked parts of a rule set."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from velocheck_rules.language.tree import Node
 from velocheck_rules.values import Number, Row, Type
+
+TABLE_PREFIX = "table:"
+"""A managed table is stored as a managed list whose name has this before the table's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +49,7 @@ class Tumbling:
     period: str
     length_ms: int
     timezone: str
+    offset: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +84,7 @@ class Aggregate:
     """`by`, `of` and `where` are over `source` (None for transactions); `lookup` and `probe` over the transaction.
 
     `by` is sorted by text and `lookup` pairs with it. `probe` is `of` as the transaction itself has it, for
-    approx_frequency and approx_seen.
+    approx_frequency and approx_seen. The window of first_seen is its `forget_after`.
     """
 
     name: str
@@ -97,11 +101,25 @@ class Aggregate:
     confidence: float | None = None
     capacity: int | None = None
     probe: Expr | None = None
+    percentile: Number | None = None
+
+    @property
+    def is_sketch(self) -> bool:
+        """Whether it keeps a summary, and not the events."""
+        return self.agg.startswith("approx_") or self.agg == "first_seen"
+
+    @property
+    def marker(self) -> Expr | None:
+        return self.window.marker if isinstance(self.window, Since) else None
+
+    @property
+    def facts(self) -> frozenset[str]:
+        return frozenset(fact for expr in (self.where, self.marker) if expr for fact in expr.facts)
 
 
 @dataclass(frozen=True, slots=True)
 class Membership:
-    """One distinct `value in list` on a managed list."""
+    """One distinct `value in list` on a managed list, or key of a managed table."""
 
     list: str
     value: Expr
@@ -118,22 +136,33 @@ class AddTo:
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """`aggregates` are those that the condition reads, however indirectly; `names` those that `when` itself names."""
+    """`aggregates` are those that the condition reads, however indirectly; `names` those that `when` itself names.
+
+    A `score` that is an expression is its text. `rollout` is the percent for which the rule is live, if it has one.
+    """
 
     id: str
     when: str
     action: str | None
-    score: Number
+    score: Number | str
     reason: str | None
     description: str | None
     mode: str
     add_to: AddTo | None
     aggregates: frozenset[str]
     names: tuple[str, ...]
+    stage: str = "transaction"
+    facts: frozenset[str] = frozenset()
+    rollout: Number | None = None
+    final: bool = False
+    tags: tuple[str, ...] = ()
 
 
 class Verdict(NamedTuple):
-    """`fired` and `shadow` hold (rule index, filled-in reason); `additions` holds (rule index, list entry)."""
+    """`fired` and `shadow` hold (rule index, filled-in reason); `additions` holds (rule index, list entry).
+
+    `points` has, by index, what each of those rules scored whose score is an expression.
+    """
 
     decision: str
     score: Number
@@ -141,3 +170,4 @@ class Verdict(NamedTuple):
     shadow: Sequence[tuple[int, str | None]]
     features: Row
     additions: Sequence[tuple[int, str]]
+    points: Mapping[int, Number] | None = None

@@ -1,16 +1,17 @@
 """A checked rule set, compiled once and then only read."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from velocheck_rules.checking.rules import CheckedRule
-from velocheck_rules.checking.scope import Scope
-from velocheck_rules.compile.conditions import Condition, Lookup, condition, lookups
-from velocheck_rules.compile.evaluator import evaluator
+from velocheck_rules.checking.scope import Feature, Scope
+from velocheck_rules.compile.conditions import Condition, Lookup, condition, lookups, of_type
+from velocheck_rules.compile.evaluator import Stage, evaluator, feedback_evaluator
 from velocheck_rules.compile.extractors import Extractor, extractor, node_of, pinned_lookups
+from velocheck_rules.language.addresses import canonical_address
 from velocheck_rules.language.tree import Node
-from velocheck_rules.parts import Expr, Membership, Verdict
-from velocheck_rules.values import Facts, Pins, Row, Schema, Type, Value
+from velocheck_rules.parts import TABLE_PREFIX, Expr, Membership, Verdict
+from velocheck_rules.values import BUILT_IN_FACTS, Facts, FieldType, Pins, Row, Schema, Value
 
 _NO_FACTS = Facts()
 
@@ -18,10 +19,11 @@ _NO_FACTS = Facts()
 class RuleSet:
     """Made by `load`. None of its functions raises on values of the declared types."""
 
-    evaluate: Callable[[Row, Sequence[Value], Sequence[bool | None], frozenset[str]], Verdict]
+    evaluate: Callable[[Row, Sequence[Value], Sequence[Value], frozenset[str]], Verdict]
     """(row, values of `aggregates`, answers to `memberships`, names of the aggregates still warming).
 
-    Required fields must be present, and so must a count, sum or distinct whose key is made of them.
+    Required fields must be present, and so must a count, sum or distinct whose key is made of them. The answer for a
+    managed table is its row as JSON.
     """
     evaluate_degraded: Callable[[Row], Verdict]
     """Without Redis: the features that read it are null, and the rules that read it are skipped."""
@@ -34,32 +36,41 @@ class RuleSet:
         files: tuple[Path, ...],
         scope: Scope,
         rules: Sequence[CheckedRule],
+        thresholds: Mapping[str, Node],
     ) -> None:
         declared = scope.declared
         in_file_order = (
             scope.features[name] for name in (*declared.sections["features"], *declared.sections["models"])
         )
         shown = [feature for feature in in_file_order if not feature.reads.facts]
-        tests = _managed_tests(scope, rules)
+        scoring, feedback = (_stage(name, scope, rules, thresholds, shown) for name in ("transaction", "feedback"))
+        tests = _managed_tests(scope, [*(n for f in shown for n in (f.node, *f.inputs) if n), *scoring.nodes])
+        feedback_tests = _managed_tests(scope, feedback.nodes if feedback.rules else ())
 
         self.id = id
         self.sources = sources
         self.base = base
         self.files = files
         self.settings = declared.settings
-        self.transaction = _schema(declared.fields)
-        self.events: Mapping[str, Schema] = {name: _schema(fields or {}) for name, fields in declared.events.items()}
+        self.transaction = declared.transaction
+        self.events: Mapping[str, Schema] = {name: schema for name, schema in declared.events.items() if schema}
+        self.facts = _schema({name: kind for name, kind in declared.facts.items() if name not in BUILT_IN_FACTS})
         self.features = _schema({feature.name: feature.type for feature in shown})
         self.aggregates = tuple(feature.aggregate for feature in shown if feature.aggregate)
         self.memberships = tuple(dict.fromkeys(tests.values()))
-        self.managed_lists = frozenset(declared.managed)
+        self.feedback_memberships = tuple(dict.fromkeys(feedback_tests.values()))
+        self.feedback_rules = tuple(checked.rule for checked in feedback.rules.values())
+        self.managed_lists = frozenset(declared.reference.managed_lists)
+        self.managed_tables: Mapping[str, Schema] = declared.reference.managed_tables
+        self.managed = self.managed_lists | {TABLE_PREFIX + name for name in self.managed_tables}
         self.rules = tuple(checked.rule for checked in rules)
         self.thresholds = declared.thresholds
         self.warnings = tuple(sorted(scope.report.warnings))
 
-        positions = {membership: index for index, membership in enumerate(self.memberships)}
-        self.evaluate = evaluator(scope, rules, shown, {test: positions[asked] for test, asked in tests.items()})
-        self.evaluate_degraded = evaluator(scope, rules, shown, None)
+        self.evaluate = evaluator(scoring, _places(tests, self.memberships))
+        self.evaluate_degraded = evaluator(scoring, None)
+        if feedback.rules:
+            self._evaluate_feedback = feedback_evaluator(feedback, _places(feedback_tests, self.feedback_memberships))
         self._scope = scope
         self._conditions = {checked.rule.id: checked.when for checked in rules}
         self._lookups: dict[str, dict[str, Lookup]] = {}
@@ -70,6 +81,17 @@ class RuleSet:
         """One function that gives the values of `exprs` for a row of `source` (None for transactions)."""
         schema, pinned = (self.transaction, self._pinned) if source is None else (self.events[source], {})
         return extractor(schema, [node_of(expr) for expr in exprs], self._scope.declared.lookups, pinned)
+
+    def evaluate_feedback(
+        self, row: Row, features: Mapping[str, Value], facts: Facts, listed: Sequence[Value], warming: frozenset[str]
+    ) -> Verdict:
+        """Runs the `feedback_rules`, with a decision's features by name and the answers to `feedback_memberships`."""
+        values = [of_type(features.get(name), kind) for name, kind in self.features.by_name.items()]
+        return self._evaluate_feedback(row, values, facts, listed, warming)
+
+    def managed_key(self, name: str, key: str) -> str:
+        """A key of one of `managed`, spelt as the rules look it up."""
+        return (self._scope.by_address.get(name) and canonical_address(key)) or key
 
     def pins(self, row: Row) -> Pins | None:
         """What to store with a transaction, so that later feedback sees tables and lists as they are now."""
@@ -88,12 +110,23 @@ class RuleSet:
         return self._lookups[rule_id]
 
 
-def _schema(types: Mapping[str, Type]) -> Schema:
+def _schema(types: Mapping[str, FieldType]) -> Schema:
     return Schema(tuple(types), tuple(types.values()))
 
 
-def _managed_tests(scope: Scope, rules: Sequence[CheckedRule]) -> dict[Node, Membership]:
-    roots = [node for feature in scope.features.values() for node in (feature.node, *feature.inputs)]
-    roots += [node for checked in rules if checked.rule.mode != "off" for node in (checked.when, checked.entry)]
-    tests = dict.fromkeys(node for root in roots if root for node in root.walk() if node.op == "managed")
+def _stage(
+    name: str, scope: Scope, rules: Sequence[CheckedRule], thresholds: Mapping[str, Node], shown: Sequence[Feature]
+) -> Stage:
+    own = {at: each for at, each in enumerate(rules) if each.rule.stage == name and each.rule.mode != "off"}
+    is_scored = name == "transaction" or any(each.rule.score for each in own.values())
+    return Stage(scope, own, thresholds if is_scored else {}, shown)
+
+
+def _managed_tests(scope: Scope, roots: Iterable[Node]) -> dict[Node, Membership]:
+    tests = dict.fromkeys(node for root in roots for node in root.walk() if node.op == "managed")
     return {test: Membership(test.name, scope.expr(test.args[0])) for test in tests}
+
+
+def _places(tests: Mapping[Node, Membership], memberships: Sequence[Membership]) -> dict[Node, int]:
+    positions = {membership: index for index, membership in enumerate(memberships)}
+    return {test: positions[asked] for test, asked in tests.items()}

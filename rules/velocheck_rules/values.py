@@ -1,29 +1,56 @@
 """The values that events, features and expressions hold."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Literal, NamedTuple
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
 
 Number = int | Decimal
 Value = str | bool | int | Decimal | None
-"""A number is an int or a Decimal, never a float. A time is an int: epoch milliseconds."""
+"""A number is an int or a Decimal, never a float. A time is an int: epoch milliseconds. A list is its JSON text."""
 Row = tuple[Value, ...]
 """One event's fields, in the order of its `Schema.names`."""
 Type = Literal["string", "number", "bool", "time"]
+FieldType = Literal["string", "number", "bool", "time", "list"]
 Pins = dict[str, Value]
 """Table cells and list memberships as one transaction saw them, by a digest of the expression that read them."""
+BUILT_IN_FACTS: dict[str, Type] = {"fraud": "bool", "status": "string", "status_reason": "string", "decision": "string"}
 
 
 @dataclass(frozen=True, slots=True)
 class Schema:
+    """`paths` say where fields are in a payload. `addresses` are the strings that were declared as `ip`.
+
+    `items` has the fields of each list, and `decimals` the currencies whose minor unit is not that of ISO 4217.
+    """
+
     names: tuple[str, ...]
-    types: tuple[Type, ...]
+    types: tuple[FieldType, ...]
+    paths: dict[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
+    addresses: tuple[str, ...] = ()
+    items: "dict[str, Schema]" = field(default_factory=dict, hash=False)
+    decimals: dict[str, int] = field(default_factory=dict, hash=False)
+
+    @property
+    def by_name(self) -> dict[str, FieldType]:
+        return dict(zip(self.names, self.types, strict=True))
 
 
 class Facts(NamedTuple):
-    """What is learnt of a transaction after it arrives."""
+    """What is learnt of a transaction after it arrives. `declared` has the rule set's own facts, as JSON has them."""
 
     fraud: bool = False
     status: str = "pending"
     status_reason: str | None = None
     decision: str = "pending"
+    declared: Mapping[str, Value] = MappingProxyType({})
+
+    @property
+    def by_name(self) -> dict[str, Any]:
+        return {**dict(zip(BUILT_IN_FACTS, self, strict=False)), **self.declared}
+
+    def updated(self, report: Mapping[str, Any]) -> "Facts":
+        declared = {name: fact for name, fact in report.items() if name not in BUILT_IN_FACTS}
+        built_in = {name: fact for name, fact in report.items() if name in BUILT_IN_FACTS}
+        return self._replace(**built_in, declared={**self.declared, **declared} if declared else self.declared)

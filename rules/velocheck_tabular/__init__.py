@@ -2,7 +2,7 @@
 
 from velocheck_tabular.encodings import UNICODE, encoding_of
 from velocheck_tabular.errors import BadRow, FileError, quoted
-from velocheck_tabular.lookups import read_list, read_table
+from velocheck_tabular.lookups import LookupFile, read_list, read_table
 from velocheck_tabular.sheet import Column, Sheet, open_sheet
 from velocheck_tabular.spelling import Spelling
 
@@ -11,6 +11,7 @@ __all__ = [
     "BadRow",
     "Column",
     "FileError",
+    "LookupFile",
     "Sheet",
     "Spelling",
     "encoding_of",

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
 
@@ -14,6 +15,7 @@ from velocheck_tabular.source import Source
 from velocheck_tabular.text import line_batches, lines
 
 _SAMPLE_CHARACTERS = 1 << 18
+_Row = tuple[int, list[str]] | BadRow
 
 
 class Delimited(Grid):
@@ -28,13 +30,62 @@ class Delimited(Grid):
                 raise FileError(f"{source.name}:{len(top)}: {LONG_CELL}; shorten it")
             raise FileError(f"{source.name}: has no header; put the column names in the first line")
         self._header, self._header_end = rows[index], ends[index]
+        self._titles = [filled for row in rows[:index] if (filled := _filled(row))]
         check_columns(f"{source.name}:{self._header_end}", len(self._header))
         self.columns = [name.strip() for name in self._header]
         while not self.columns[-1]:
             self.columns.pop()
 
     def rows(self, needed: Collection[int]) -> Iterator[RawRow | BadRow]:
-        name, width, header = self._source.name, len(self.columns), self._header
+        """Exports that were joined each have their titles, and a header whose columns may be in another order."""
+        name, width, names = self._source.name, len(self.columns), set(self.columns) - {""}
+        order: list[int] | None = None
+        for row in self._without_titles(self._raw_rows(needed)) if self._titles else self._raw_rows(needed):
+            if isinstance(row, BadRow):
+                yield row
+                continue
+            line, cells = row
+            first = cells[0].strip()
+            if (first in names or not first) and self._is_header(cells):
+                order = self._order_of(line, [cell.strip() for cell in cells])
+            elif len(cells) == width and first:
+                yield (line, [cells[at] for at in order]) if order else row
+            elif (text := "".join(cells).strip()) and text not in ("```", "\x1a"):
+                fits = len(cells) >= width and not "".join(cells[width:]).strip()
+                cells = [cells[at] for at in order] if order and fits else cells
+                yield (line, cells) if fits else BadRow(name, line, self._misfit(cells))
+
+    def _is_header(self, cells: Sequence[str]) -> bool:
+        names = set(self.columns) - {""}
+        return cells == self._header or len(names.intersection(map(str.strip, cells))) > max(2, len(names) / 2)
+
+    def _order_of(self, line: int, header: list[str]) -> list[int] | None:
+        """Where each column is in the rows under a later header. None if that is where it was."""
+        header = header[: len(self.columns)] if not any(header[len(self.columns) :]) else header
+        if header == self.columns:
+            return None
+        if sorted(header) != sorted(self.columns) or len(set(header)) < len(header):
+            raise FileError(f"{self._source.name}:{line}: another export, with other columns, begins here; split them")
+        return list(map(header.index, self.columns))
+
+    def _without_titles(self, rows: Iterator[_Row]) -> Iterator[_Row]:
+        """Holds back as many short rows as the first export had titles, and drops them if a header follows."""
+        held: deque[tuple[int, list[str]]] = deque()
+        for row in rows:
+            filled = len(self.columns) if isinstance(row, BadRow) else _filled(row[1])
+            if isinstance(row, BadRow) or filled > max(self._titles):
+                if isinstance(row, BadRow) or not (held and self._is_header(row[1])):
+                    yield from held
+                held.clear()
+                yield row
+            elif filled:
+                held.append(row)
+                if len(held) > len(self._titles):
+                    yield held.popleft()
+        yield from held
+
+    def _raw_rows(self, needed: Collection[int]) -> Iterator[_Row]:
+        name = self._source.name
         first = line = self._header_end + 1
 
         def batches() -> Iterator[list[str]]:
@@ -59,11 +110,8 @@ class Delimited(Grid):
                             f"{name}:{line}: a quote opens here and closes on line {following - 1}, which makes "
                             'one value of these rows; remove the stray quotes, or write them as in "TV 55"""'
                         )
-                    if len(cells) == width and cells[0].strip() and cells != header:
+                    if cells:
                         yield line, cells
-                    elif cells != header and (text := "".join(cells).strip()) and text not in ("```", "\x1a"):
-                        fits = len(cells) >= width and not "".join(cells[width:]).strip()
-                        yield (line, cells) if fits else BadRow(name, line, self._misfit(cells))
                     line = following
                 return
             except csv.Error as error:
@@ -92,6 +140,10 @@ class Delimited(Grid):
         if len(cells) > len(self.columns):
             return f"{cause}; put quotes around a value that holds {self.separator!r}"
         return f"{cause}; complete the row or remove it"
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(map(bool, map(str.strip, cells)))
 
 
 def _first_lines(source: Source) -> Iterator[str]:

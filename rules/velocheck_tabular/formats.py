@@ -7,7 +7,7 @@ from velocheck_tabular.delimited import Delimited
 from velocheck_tabular.errors import FileError
 from velocheck_tabular.grid import Grid
 from velocheck_tabular.json_records import Json
-from velocheck_tabular.parquet import Parquet
+from velocheck_tabular.parquet import Parquet, Parts
 from velocheck_tabular.source import Source
 from velocheck_tabular.text import blocks
 from velocheck_tabular.workbooks import Workbook
@@ -23,15 +23,18 @@ _UNREAD = {
 
 
 def open_grid(source: Source, expected: Collection[str]) -> Grid:
+    if source.path.is_dir() and (parts := sorted(source.path.glob("part-*.parquet"))):
+        return Parts([Parquet(Source(str(part), part, source.spelling), expected) for part in parts])
     if source.magic in _UNREAD:
         raise FileError(f"{source.name}: is {_UNREAD[source.magic]}")
     if source.magic == PARQUET:
-        return Parquet(source)
+        return Parquet(source, expected)
     if source.magic == ZIP:
         return Workbook(source, expected)
     sample = next(blocks(source), "")
     if not sample.strip():
         raise FileError(f"{source.name}: is empty")
     if start := re.match(r'(?:\s*+(?:```|#|//).*+)*+\s*+(\[\s*)?\{\s*["}]', sample):
-        return Json(source, array=bool(start[1]))
+        is_indented = re.match(r'\s*\{\s*\n|\s*\{.*[\[{]\s*\n\s*[{"]', sample)
+        return Json(source, expected, whole=bool(start[1] or is_indented))
     return Delimited(source, expected)

@@ -18,15 +18,24 @@ def matches(columns: Sequence[str], name: str) -> list[int]:
     wanted = bare(name)
     return (
         [n for n, column in enumerate(columns) if column == name]
+        or _numbered(columns, name)
         or [n for n, column in enumerate(columns) if wanted and bare(column) == wanted]
         or [n for n, column in enumerate(columns) if wanted and bare(_UNIT.sub("", column[:200])) == wanted]
     )
+
+
+def _numbered(columns: Sequence[str], name: str) -> list[int]:
+    """Of several columns called `Account`, `Account.0` is the first and `Account.1` the second."""
+    found = re.fullmatch(r"(.+)\.([0-9]{1,4})", name)
+    alike = matches(columns, found[1]) if found else []
+    return alike[int(found[2]) :][:1] if found and len(alike) > 1 else []
 
 
 def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> tuple[tuple[int, int], int]:
     """How much the best row looks like a header, and its index.
 
     That is the row with the most expected names. With none of them it is the first full row, since titles are short.
+    A later row with the same names, when there are several, begins another export.
     """
     wanted = {bare(name) for name in expected}
     best, index = (0, 0), 0
@@ -34,6 +43,6 @@ def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> tup
         names = {bare(cell[:1000]) for cell in row} | {bare(_UNIT.sub("", cell[:200])) for cell in row}
         words = sum(cell.strip()[:1].isalpha() for cell in row)
         likeness = (len(wanted & names - {""}), words)
-        if likeness > best:
+        if likeness > best and not likeness[0] == best[0] > 1:
             best, index = likeness, number
     return best, index

@@ -1,37 +1,49 @@
 """Parquet, which needs the extra of that name."""
 
 from collections.abc import Collection, Iterator, Sequence
+from decimal import Decimal
 from typing import IO, Any
+
+import msgspec
 
 from velocheck_tabular import limits
 from velocheck_tabular.errors import BadRow, FileError
 from velocheck_tabular.grid import Grid, RawRow
 from velocheck_tabular.source import Source
 
+_decode_json = msgspec.json.Decoder(float_hook=Decimal).decode
 _BATCH_ROWS = 8192
 _BATCH_BYTES = 32 << 20
 
 
 class Parquet(Grid):
+    """An `expected` name such as `card.id` leads into a column of structs, of lists or of JSON text."""
+
     verbatim = True
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, expected: Collection[str] = ()) -> None:
         try:
             import pyarrow.parquet
         except ImportError:
             raise FileError(f"{source.name}: reading Parquet needs: pip install 'velocheck[parquet]'") from None
-        self._source = source
+        self._source, self.name = source, source.name
         with source.binary() as file:
             try:
                 self.columns = pyarrow.parquet.read_schema(file).names
             except pyarrow.ArrowException as error:
                 raise self._damaged(error) from None
         limits.check_columns(source.name, len(self.columns))
+        inner = (name for name in expected if name not in self.columns and name.partition(".")[0] in self.columns)
+        self._inner = {name: name.split(".") for name in inner}
+        self.columns += self._inner
 
     def rows(self, needed: Collection[int]) -> Iterator[RawRow | BadRow]:
         import pyarrow.parquet
 
-        names, line, size = {self.columns[index] for index in needed}, 1, 0
+        wanted, line, size = {self.columns[index] for index in needed}, 1, 0
+        inner = {name: steps for name, steps in self._inner.items() if name in wanted}
+        outer = {steps[0] for steps in inner.values()}
+        names = (wanted - inner.keys()) | outer
         with self._source.binary() as file:
             try:
                 table = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
@@ -40,8 +52,11 @@ class Parquet(Grid):
                     for batch in table.iter_batches(rows, [group], names):
                         size += batch.nbytes
                         self._source.check_unpacked(size)
-                        blank = [None] * len(batch)
-                        cells = [self._cells(batch[name], line) if name in names else blank for name in self.columns]
+                        blank, found = [None] * len(batch), {name: self._cells(batch[name], line) for name in names}
+                        nested = {name: list(map(_parsed, found[name])) for name in outer}
+                        for name, (first, *steps) in inner.items():
+                            found[name] = [_within(value, steps) for value in nested[first]]
+                        cells = [found.get(name, blank) for name in self.columns]
                         yield from enumerate(zip(*cells, strict=True), line)
                         line += len(batch)
             except (pyarrow.ArrowException, OverflowError) as error:
@@ -83,6 +98,37 @@ class Parquet(Grid):
 
     def _damaged(self, error: Exception) -> FileError:
         return FileError(f"{self._source.name}: cannot be read as Parquet ({error}); export it again")
+
+
+class Parts(Grid):
+    """The files of one folder, which have the same columns. Rows are numbered through them all."""
+
+    verbatim = True
+
+    def __init__(self, parts: Sequence[Parquet]) -> None:
+        self._parts, self.columns = parts, parts[0].columns
+        if odd := next((part for part in parts if part.columns != self.columns), None):
+            raise FileError(f"{odd.name}: has other columns than {parts[0].name}; read it by itself")
+
+    def rows(self, needed: Collection[int]) -> Iterator[RawRow | BadRow]:
+        rows = (row for part in self._parts for row in part.rows(needed))
+        return (row if isinstance(row, BadRow) else (line, row[1]) for line, row in enumerate(rows, 1))
+
+
+def _parsed(value: object) -> object:
+    try:
+        return _decode_json(value) if isinstance(value, str) else value
+    except (ValueError, ArithmeticError, RecursionError):
+        return None
+
+
+def _within(value: object, steps: Sequence[str]) -> object:
+    for step in steps:
+        if isinstance(value, list):
+            value = value[int(step)] if step.isdecimal() and int(step) < len(value) else None
+        else:
+            value = value.get(step) if isinstance(value, dict) else None
+    return value
 
 
 def _longest(column: Any) -> int:

@@ -1,9 +1,9 @@
 """Typed rows from a file of any format."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from operator import itemgetter
 from pathlib import Path
@@ -14,25 +14,30 @@ from velocheck_tabular.formats import open_grid
 from velocheck_tabular.grid import Grid
 from velocheck_tabular.headers import matches
 from velocheck_tabular.numbers import NumberReader
-from velocheck_tabular.source import open_source
-from velocheck_tabular.spelling import Spelling, Survey, says_total
+from velocheck_tabular.source import Source, open_source
+from velocheck_tabular.spelling import MISSING, Spelling, Survey, says_total
 from velocheck_tabular.times import TimeReader
 from velocheck_tabular.values import Type, Value
-from velocheck_tabular.words import TextReader, read_bool
+from velocheck_tabular.words import TextReader, read_bool, without_apostrophes
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+_SUM = re.compile(r"\{[^{}]+\}(?: *[-+] *\{[^{}]+\})+").fullmatch
 _CACHED_CELLS = 1 << 14
 
 
 @dataclass(frozen=True)
 class Column:
-    """`source` is a column's name, or a template such as `{User}-{Card}`. A `repetitive` one has few values."""
+    """`source` is a column's name, or a template such as `{User}-{Card}`. A `repetitive` one has few values.
+
+    A number may also be `{Credit} - {Debit}`. `meanings` give, by a cell's text in lower case, what is read for it.
+    """
 
     source: str
     type: Type
     required: bool = False
     one_currency: bool = False
     repetitive: bool = False
+    meanings: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -42,12 +47,17 @@ class Column:
 class Sheet:
     """An open file. `notes` gathers what a user should be told about how it was read."""
 
-    def __init__(self, name: str, grid: Grid, spelling: Spelling) -> None:
-        self.name = name
+    def __init__(self, source: Source, grid: Grid) -> None:
+        self.name, self.notes, self.spelling = source.name, source.notes, source.spelling
         self.columns = grid.columns
-        self.notes: dict[str, None] = {}
+        self.is_typed = grid.verbatim
         self._grid = grid
-        self.spelling = spelling
+        self._times: list[TimeReader] = []
+
+    @property
+    def assumed_zone(self) -> bool:
+        """Whether a time that has been read had no zone of its own."""
+        return any(reader.assumed_zone for reader in self._times)
 
     def has(self, name: str) -> bool:
         return bool(matches(self.columns, name))
@@ -104,28 +114,54 @@ class Sheet:
             raise FileError(f"{self.name}: has no column {quoted(name)}. Its columns are {self.list_columns()}")
         if len(found) > 1:
             places = " and ".join(str(index + 1) for index in found)
-            raise FileError(f"{self.name}: columns {places} could each be {quoted(name)}; rename all but one")
+            remedy = f"name the first as {quoted(name + '.0')} or the second as {quoted(name + '.1')}"
+            raise FileError(f"{self.name}: columns {places} could each be {quoted(name)}; {remedy}")
         return found[0]
 
     def _picker(self, column: Column) -> Callable[[Sequence[object]], object]:
+        pick, meanings = self._cell_picker(column), column.meanings
+        if not meanings:
+            return pick
+        return lambda cells: meanings.get(str(cell := pick(cells)).strip().lower(), cell)
+
+    def _getter(self, name: str) -> Callable[[Sequence[object]], object]:
+        get = itemgetter(self._index(name))
+        return (lambda cells: without_apostrophes(get(cells))) if self.spelling.strip_apostrophes else get
+
+    def _adder(self, column: Column) -> Callable[[Sequence[object]], object]:
+        """A blank cell counts as 0, unless they all are."""
+        parts = [Column(name, "number") for name in column.names]
+        signs = [-1 if "-" in text else 1 for text in _PLACEHOLDER.split(column.source)[:-1:2]]
+        plan = [(self._reader(part, parts), self._getter(part.source)) for part in parts]
+
+        def add(cells: Sequence[object]) -> object:
+            numbers: list[Any] = [read(get(cells)) for read, get in plan]
+            given = [sign * number for sign, number in zip(signs, numbers, strict=True) if number is not None]
+            return sum(given) if given else None
+
+        return add
+
+    def _cell_picker(self, column: Column) -> Callable[[Sequence[object]], object]:
         if not _PLACEHOLDER.search(column.source):
-            return itemgetter(self._index(column.source))
+            return self._getter(column.source)
+        if column.type == "number" and _SUM(column.source):
+            return self._adder(column)
         first, *between = _PLACEHOLDER.split(column.source)[::2]
         parts = [
-            (name, self._index(name), TextReader(self._survey(Column(name, "string")), self._grid.verbatim).read, text)
+            (name, self._getter(name), self._reader(Column(name, "string"), ()), text)
             for name, text in zip(column.names, between, strict=True)
         ]
 
         def fill(cells: Sequence[object]) -> str | None:
             filled = first
-            for name, index, read, text in parts:
+            for name, get, read, text in parts:
                 try:
-                    part = read(cells[index])
+                    part = read(get(cells))
                 except BadCell as error:
-                    raise type(error)(f"{quoted(cells[index])} in {name} {error}") from None
+                    raise type(error)(f"{quoted(get(cells))} in {name} {error}") from None
                 if part is None:
                     return None
-                filled += part + text
+                filled += f"{part}{text}"
             return filled
 
         return fill
@@ -140,8 +176,16 @@ class Sheet:
             others = [self._survey(other) for other in columns if other.type == "number" and other != column]
             return NumberReader(self.spelling, [survey, *others], self._grid.separator, column.one_currency).read
         if column.type == "time":
-            return TimeReader(self.spelling, survey, self.notes.setdefault).read
-        return read_bool if column.type == "bool" else TextReader(survey, self._grid.verbatim).read
+            self._times.append(TimeReader(self.spelling, survey, self.notes.setdefault))
+            return self._times[-1].read
+        if column.type == "list":
+            return lambda cell: None if isinstance(cell, str) and cell.strip() in MISSING else cell  # type: ignore[return-value]
+        remedy = self.spelling.remedy("--strip-apostrophes", "remove them")
+        note = (
+            f"values in {quoted(column.source)} begin with an apostrophe, which is kept; if it should not be, {remedy}"
+        )
+        text = TextReader(survey, self._grid.verbatim, partial(self.notes.setdefault, note))
+        return read_bool if column.type == "bool" else text.read
 
     def _survey(self, column: Column) -> Survey:
         return partial(self._cells, column)
@@ -160,4 +204,4 @@ class Sheet:
 def open_sheet(path: Path, expected: Collection[str], spelling: Spelling) -> Iterator[Sheet]:
     """`expected` holds column names that may occur, by which the header is told from the titles above it."""
     with open_source(path, spelling) as source:
-        yield Sheet(source.name, open_grid(source, expected), spelling)
+        yield Sheet(source, open_grid(source, expected))

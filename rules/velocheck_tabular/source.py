@@ -17,12 +17,16 @@ from velocheck_tabular.spelling import Spelling
 
 
 class Source:
-    """A file that is `held` is a table or a list: all that is read from it stays in memory."""
+    """A file that is `held` is a table or a list: all that is read from it stays in memory.
+
+    `notes` gathers what a user should be told about how it was read.
+    """
 
     def __init__(self, name: str, path: Path, spelling: Spelling, held: bool = False) -> None:
         self.name = name
         self.path = path
         self.spelling = spelling
+        self.notes: dict[str, None] = {}
         self._held = held
 
     @contextmanager

@@ -28,6 +28,7 @@ class Spelling:
     decimal_mark: str | None = None
     encoding: str | None = None
     from_flags: bool = False
+    strip_apostrophes: bool = False
 
     def remedy(self, flag: str, edit: str) -> str:
         """Tables and lists are read with no command line at hand, so there the only remedy is to edit them."""

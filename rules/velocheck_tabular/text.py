@@ -55,13 +55,16 @@ def _encoding(source: Source, sample: bytes) -> str:
     found = encoding_of(sample, (*UNICODE, WESTERN))
     if source.spelling.encoding and not (found and found.has_mark):
         return source.spelling.encoding
-    if found is None:
+    if found is None or found.name == WESTERN:
+        remedy = source.spelling.remedy("--encoding", "give 'encoding'")
+        source.notes.setdefault(f"it is not Unicode, so it is read as Windows-1252; if its letters are wrong, {remedy}")
         return WESTERN
     return _UTF8 if found.name == "utf_8" else found.name
 
 
 def _undecodable(source: Source, line: int, cause: str) -> FileError:
     remedy = source.spelling.remedy("--encoding with its encoding, such as cp1251 or shift_jis", "save it as UTF-8")
+    remedy += "" if source.spelling.from_flags else ", or give its 'encoding'"
     return FileError(f"{source.name}:{line}: {cause}; {remedy}")
 
 
@@ -69,7 +72,8 @@ def line_batches(source: Source) -> Iterator[list[str]]:
     """Whole lines with their endings. The limits are checked once a batch, which costs a line nothing."""
     unfinished, line, blank = "", 1, 0
     for text in blocks(source):
-        batch = io.StringIO(unfinished + text, newline="").readlines() or [""]
+        # Files that were joined have a byte order mark at the start of each.
+        batch = io.StringIO((unfinished + text).replace("\n\ufeff", "\n"), newline="").readlines() or [""]
         # A block is shorter than the limit, so only a line that began in an earlier block can pass it.
         if len(batch[0].rstrip("\r\n")) > MAX_LINE_CHARACTERS:
             limit = f"the limit of {MAX_LINE_CHARACTERS:,} characters"

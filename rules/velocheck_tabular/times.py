@@ -3,16 +3,20 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 
 from velocheck_tabular.errors import BadCell, BadColumn
 from velocheck_tabular.spelling import Spelling, Survey, means_missing
+from velocheck_tabular.zones import split_zone, zone_of
 
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _MILLISECOND = timedelta(milliseconds=1)
+UNITS_MS = {"minutes": 60_000, "hours": 3_600_000, "days": 86_400_000}
+"""What a column of bare numbers can count, beside seconds and their fractions."""
+_YEAR_1990_MS = 631_152_000_000
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:size]: n for n, name in enumerate(_MONTHS.split(), 1) for size in (3, 4, 9)}
 _NUMBER = re.compile(r"-?[0-9]{1,19}(?:[.,][0-9]{1,20})?(?:[eE]\+?[0-9]{1,2})?").fullmatch
@@ -36,7 +40,9 @@ class TimeReader:
         self._note = note
         self._zone = spelling.timezone
         self._format = spelling.time_format or ""
-        self._pattern = self._format if "%" in self._format else None
+        # `strptime` takes only the names of this machine's own zone for %Z, and then ignores them.
+        self._pattern = re.sub(r"\s*\(?%Z\)?", "", self._format) if "%" in self._format else None
+        self.assumed_zone = False
         self._numbers_are_epoch = self._format == "epoch"
         self._day_first: bool | None = None
         if "%d" in self._format and "%m" in self._format:
@@ -72,15 +78,31 @@ class TimeReader:
             return self._millis(self._assemble(parts))
         if means_missing(text):
             return None
+        local, zone = split_zone(text)
+        if zone and (moment := self._local_time(local)):
+            remedy = self._spelling.remedy("--timezone with the zone's name, such as Asia/Kolkata", "write the offset")
+            if moment.tzinfo:  # An offset says more than a name.
+                return self._millis(moment)
+            return self._in_zone(moment, zone_of(zone, moment, self._zone, remedy))
         if self._pattern:
             raise BadCell(f"does not fit --time-format {self._pattern!r}")
         raise BadCell(f"is not a time in a known form; {self._remedy('with its strftime pattern')}")
 
+    def _local_time(self, text: str) -> datetime | None:
+        with suppress(ValueError):
+            return datetime.strptime(text, self._pattern or "%")
+        parts = _split(text)
+        return parts and self._assemble(parts)
+
     def _read_number(self, text: str) -> int:
         number = Decimal(text.replace(",", "."))
+        if self._format in UNITS_MS:
+            return self._millis(_EPOCH_UTC + timedelta(milliseconds=round(number * UNITS_MS[self._format])))
         if self._format == "spreadsheet":
             return self._millis(_SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86_400)))
-        if "e" in text.lower() and len(number.as_tuple().digits) < 10:
+        # R writes 100000 as 1e+05, and loses nothing. A spreadsheet rounds only long numbers, and writes a capital E.
+        is_exact = number < 10**8 or (self._format == "epoch" and "e" in text)
+        if "e" in text.lower() and len(number.as_tuple().digits) < 10 and not is_exact:
             raise BadColumn("is a time that a spreadsheet has rounded; use the original export")
         if not self._numbers_are_epoch:
             if _COMPACT(text):
@@ -93,6 +115,9 @@ class TimeReader:
         millis = number * 1000
         while abs(millis) >= 10**14:  # The number counts milli-, micro- or nanoseconds.
             millis /= 1000
+        if millis < _YEAR_1990_MS and not self._format:
+            remedy = self._remedy("hours, or minutes, days or epoch")
+            self._note(f"bare numbers read as seconds give times before 1990; to say what they count, {remedy}")
         return int(millis // 1)
 
     def _assemble(self, parts: re.Match[str]) -> datetime:
@@ -132,7 +157,7 @@ class TimeReader:
     def _find_order(self, mark: str) -> bool:
         example = None
         for cell in self._survey():
-            parts = _split(cell) if isinstance(cell, str) else None
+            parts = _split(split_zone(cell)[0]) if isinstance(cell, str) else None
             if parts and len(parts["a"]) <= 2 and parts["b"].isdigit():
                 example = example or parts
                 if (shown := _shows_day_first(parts["a"], parts["b"])) is not None:
@@ -147,15 +172,18 @@ class TimeReader:
         raise BadColumn(f"may have the day or the month first, and no other row tells which; {remedy}")
 
     def _millis(self, moment: datetime) -> int:
-        if moment.tzinfo is None:
-            if self._zone is None:
-                return (moment - _EPOCH) // _MILLISECOND
-            moment = moment.replace(tzinfo=self._zone)
-            shift = moment.replace(fold=1).timestamp() - moment.timestamp()
-            if shift < 0:
-                raise BadCell(f"never happened in {self._zone}, where the clocks went forward; check --timezone")
-            if shift > 0:
-                self._note(f"times in the hour that {self._zone} repeats in autumn are read as the first of the two")
+        if moment.tzinfo:
+            return (moment - _EPOCH_UTC) // _MILLISECOND
+        self.assumed_zone = True
+        return self._in_zone(moment, self._zone) if self._zone else (moment - _EPOCH) // _MILLISECOND
+
+    def _in_zone(self, moment: datetime, zone: tzinfo) -> int:
+        moment = moment.replace(tzinfo=zone)
+        shift = moment.replace(fold=1).timestamp() - moment.timestamp()
+        if shift < 0:
+            raise BadCell(f"never happened in {zone}, where the clocks went forward; check --timezone")
+        if shift > 0:
+            self._note(f"times in the hour that {zone} repeats in autumn are read as the first of the two")
         return (moment - _EPOCH_UTC) // _MILLISECOND
 
     def _remedy(self, time_format: str) -> str:

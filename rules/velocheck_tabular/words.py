@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from datetime import date, datetime, time
 from decimal import Decimal
 
@@ -28,7 +29,8 @@ class TextReader:
     and gets the usual form of its accents and spaces.
     """
 
-    def __init__(self, survey: Survey, verbatim: bool) -> None:
+    def __init__(self, survey: Survey, verbatim: bool, note_apostrophes: Callable[[], object] = lambda: None) -> None:
+        self._note_apostrophes = note_apostrophes
         self._survey = survey
         self._verbatim = verbatim
         self._all_whole_floats: bool | None = None
@@ -53,6 +55,8 @@ class TextReader:
             raise BadColumn(_RUINED)
         if self._verbatim:
             return text
+        if text.startswith("'"):
+            self._note_apostrophes()
         # Exports write a code this way to keep a spreadsheet from dropping its zeros.
         if text.startswith('="') and text.endswith('"'):
             return text[2:-1]
@@ -63,6 +67,13 @@ class TextReader:
             if self._all_whole_floats:
                 return _spell(float(text)) or text
         return text
+
+
+def without_apostrophes(cell: object) -> object:
+    """Exports put one before a value to keep a spreadsheet from changing it, or two around it as quotes."""
+    if isinstance(cell, str) and (text := cell.strip()).startswith("'"):
+        return text[1:].removesuffix("'")
+    return cell
 
 
 def _spell(cell: object) -> str | None:

@@ -1,5 +1,6 @@
 """What the engine gives back. `to_json` writes any of these in the form that the HTTP API documents."""
 
+from collections.abc import Sequence
 from decimal import Decimal
 
 import msgspec
@@ -7,16 +8,18 @@ import msgspec
 Number = int | Decimal
 Shown = str | bool | int | Decimal | None
 """A value as users see it: times are RFC 3339 text."""
+ShownField = Shown | list[dict[str, Shown]]
 
 to_json = msgspec.json.Encoder(decimal_format="number").encode
 from_json = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
-class Hit(msgspec.Struct, gc=False):
+class Hit(msgspec.Struct, gc=False, omit_defaults=True):
     id: str
     action: str | None
     score: Number
     reason: str | None
+    tags: Sequence[str] = ()
 
 
 class Answer(msgspec.Struct, gc=False):
@@ -40,18 +43,24 @@ class EventReceipt(msgspec.Struct):
     degraded: bool
 
 
-class FeedbackReceipt(msgspec.Struct):
+class FeedbackReceipt(msgspec.Struct, omit_defaults=True):
+    """`decision`, `rules` and `shadow` are there if the rule set has rules with `stage: feedback`."""
+
     id: str
     remembered: bool
     facts: dict[str, Shown]
+    decision: str | None = None
+    rules: list[Hit] | None = None
+    shadow: list[Hit] | None = None
 
 
-class FactReport(msgspec.Struct):
-    """One piece of feedback. `by` is the name of the key that sent it."""
+class FactReport(msgspec.Struct, omit_defaults=True):
+    """One piece of feedback. `by` is the name of the key that sent it, and `rules` are the live ones that it fired."""
 
     at: str
     by: str | None
     facts: dict[str, Shown]
+    rules: Sequence[str] = ()
 
 
 class Decision(Answer):
@@ -60,7 +69,7 @@ class Decision(Answer):
     `reports` come from the archive, oldest first. They are null if it was not read.
     """
 
-    transaction: dict[str, Shown]
+    transaction: dict[str, ShownField]
     facts: dict[str, Shown]
     received: str
     reports: list[FactReport] | None = None
@@ -73,15 +82,27 @@ class DecisionPage(msgspec.Struct):
     cursor: str | None
 
 
-class ListEntry(msgspec.Struct):
+class ListEntry(msgspec.Struct, omit_defaults=True):
     entry: str
     added: str
     expires: str | None
     rule: str | None
+    note: str | None = None
 
 
 class ListPage(msgspec.Struct):
     entries: list[ListEntry]
+    cursor: str | None
+
+
+class TableRow(msgspec.Struct):
+    key: str
+    changed: str
+    row: dict[str, Shown]
+
+
+class TablePage(msgspec.Struct):
+    rows: list[TableRow]
     cursor: str | None
 
 

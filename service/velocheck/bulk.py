@@ -56,7 +56,7 @@ def slices(ruleset: RuleSet, sizes: Sequence[int]) -> Iterator[Slice]:
 def answer_bytes(ruleset: RuleSet) -> int:
     """An estimate of the memory that an answer takes if every rule fires and every string is long."""
     features = sum(2 * _LONGEST_STRING if kind == "string" else 200 for kind in ruleset.features.types)
-    return 2048 + features + sum(200 + 2 * len(rule.reason or "") for rule in ruleset.rules)
+    return 2048 + features + sum(200 + 2 * len("".join([rule.reason or "", *rule.tags])) for rule in ruleset.rules)
 
 
 @lru_cache(maxsize=1)

@@ -69,8 +69,9 @@ class Client:
         status: str | None = None,
         status_reason: str | None = None,
         transaction: Fields | None = None,
+        facts: Fields | None = None,
     ) -> FeedbackReceipt:
-        return self._send(_feedback(id, fraud, status, status_reason, transaction))
+        return self._send(_feedback(id, fraud, status, status_reason, transaction, facts))
 
     def close(self) -> None:
         for connection in self._connections.close():
@@ -138,8 +139,9 @@ class AsyncClient:
         status: str | None = None,
         status_reason: str | None = None,
         transaction: Fields | None = None,
+        facts: Fields | None = None,
     ) -> FeedbackReceipt:
-        return await self._send(_feedback(id, fraud, status, status_reason, transaction))
+        return await self._send(_feedback(id, fraud, status, status_reason, transaction, facts))
 
     async def close(self) -> None:
         for connection in self._connections.close():
@@ -299,27 +301,36 @@ def _record(event_type: str, event: Fields) -> _Call[EventReceipt]:
 
 
 def _feedback(
-    id: str, fraud: bool | None, status: str | None, status_reason: str | None, transaction: Fields | None
+    id: str,
+    fraud: bool | None,
+    status: str | None,
+    status_reason: str | None,
+    transaction: Fields | None,
+    facts: Fields | None,
 ) -> _Call[FeedbackReceipt]:
     original = None if transaction is None else _plain(transaction, "transaction.")
     body = {"id": id, "fraud": fraud, "status": status, "status_reason": status_reason, "transaction": original}
-    given = {name: value for name, value in _plain(body).items() if value is not None}
-    return _Call("/v1/feedback", to_json(given), lambda reply: _struct(FeedbackReceipt, reply))
+    given = {name: value for part in (facts or {}, body) for name, value in _plain(part).items() if value is not None}
+    return _Call("/v1/feedback", to_json(given), lambda reply: _with_hits(FeedbackReceipt, reply))
 
 
 def _plain(fields: Fields, prefix: str = "") -> dict[str, object]:
     """The fields as JSON can hold them. NaN is a missing value, and an infinity raises `Problem`."""
-    plain = dict(fields)
-    for name, value in plain.items():
-        if type(value).__module__ == "numpy":
-            value = plain[name] = _from_numpy(value)
-        if isinstance(value, float) and not math.isfinite(value):
-            value = Decimal(value)
-        if isinstance(value, Decimal) and not value.is_finite():
-            if value.is_infinite():
-                raise bad_field(f"{prefix}{name}", "must be a finite number")
-            plain[name] = None
-    return plain
+    return {name: _plain_value(value, f"{prefix}{name}") for name, value in fields.items()}
+
+
+def _plain_value(value: object, name: str) -> object:
+    if isinstance(value, dict | Mapping):
+        return _plain(value, f"{name}.")
+    if isinstance(value, list | tuple):
+        return [_plain_value(item, f"{name}.{at}") for at, item in enumerate(value)]
+    if type(value).__module__ == "numpy":
+        value = _from_numpy(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        value = Decimal(value)
+    if isinstance(value, Decimal) and value.is_infinite():
+        raise bad_field(name, "must be a finite number")
+    return None if isinstance(value, Decimal) and value.is_nan() else value
 
 
 def _from_numpy(value: Any) -> object:
@@ -333,8 +344,12 @@ def _from_numpy(value: Any) -> object:
 
 
 def _answer(reply: Any) -> Answer:
-    hits = {kind: [_struct(Hit, hit) for hit in reply[kind]] for kind in ("rules", "shadow")}
-    return _struct(Answer, reply | hits)
+    return _with_hits(Answer, reply)
+
+
+def _with_hits(kind: type[S], reply: Any) -> S:
+    hits = {name: [_struct(Hit, hit) for hit in reply[name]] for name in ("rules", "shadow") if name in reply}
+    return _struct(kind, reply | hits)
 
 
 def _problem(reply: Any) -> Problem:
@@ -343,4 +358,4 @@ def _problem(reply: Any) -> Problem:
 
 def _struct(kind: type[S], reply: Any) -> S:
     """Passes over the fields that a newer service may add."""
-    return kind(*[reply[name] for name in kind.__struct_fields__])
+    return kind(**{name: reply[name] for name in kind.__struct_fields__ if name in reply})

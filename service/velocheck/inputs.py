@@ -69,6 +69,10 @@ class BulkyBody(Body):
         value = self._members()[name]
         return BulkyBody(self._decode, self._data, (*self._path, name)) if isinstance(value, dict) else value
 
+    @property
+    def is_flat(self) -> bool:
+        return getattr(self._members(), "is_flat", False)
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._members())
 

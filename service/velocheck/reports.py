@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from velocheck.answers import Number, Shown
+from velocheck.answers import Number, Shown, ShownField
 
 
 class Period(NamedTuple):
@@ -58,7 +58,7 @@ class RulesReport(msgspec.Struct):
 
 
 class AuditEntry(msgspec.Struct):
-    """`what` is list, verdict, erasure, keys or rules. `subject` says which list and entry, payment or field."""
+    """`what` is list, table, verdict, erasure, keys or rules. `subject` says which entry, row, payment or field."""
 
     at: str
     by: str | None
@@ -90,4 +90,4 @@ class EventRow(msgspec.Struct):
     id: str
     timestamp: str
     received: str
-    fields: dict[str, Shown]
+    fields: dict[str, ShownField]

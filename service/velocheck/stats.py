@@ -75,4 +75,5 @@ def _fields(tally: Tally) -> Counter[str]:
         "fault": {"degraded": tally.degraded, "shed": tally.shed, "dropped": tally.dropped},
         "latency": {FIRST_BIN + at: count for at, count in tally.latencies(BIN_EDGES_S).items()},
     }
-    return Counter({f"{kind}:{name}": n for kind, named in kinds.items() for name, n in named.items() if n})
+    counts = {f"{kind}:{name}": n for kind, named in kinds.items() for name, n in named.items()}
+    return +Counter(counts | {f"{state}:{name}": n for (name, state), n in tally.fields().items()})

@@ -15,7 +15,9 @@ LAST_ROW = 2**48
 
 # The kinds of history. Each is the first character of a history's id.
 NUMBERS, VALUES, DIGESTS = "n", "v", "d"
-HYPERLOGLOG, COUNT_MIN, BLOOM = "h", "c", "b"
+HYPERLOGLOG, COUNT_MIN, BLOOM, PERCENTILES, FIRST_SEEN = "h", "c", "b", "q", "f"
+BIN_BASE, BIN_DIGITS = 9, 4
+"""The bins of a percentile sketch are the leaves of a tree with this many branches and levels."""
 
 # Records, list entries and key names. These are stored formats too.
 FINAL = b"F"
@@ -25,6 +27,9 @@ ID_CHARS = 20
 """The length of an id's digest in base 64, the form in which it ends a record's key and stands in the log."""
 ERASED_SUFFIX = b":erased"
 DECISIONS_SUFFIX = b":decisions"
+SEEN_SUFFIX = b":seen"
+NOTE_MARK = b"\n"
+"""In a list entry, it stands where a rule's id would begin, and a person's note follows."""
 STATE_SUFFIX = b":state"
 JOURNAL_STATE_MS = 7 * 86_400_000
 """The journal is no longer written once no server with an archive has run for this long."""

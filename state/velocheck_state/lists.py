@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from velocheck_state import scripts
-from velocheck_state.constants import LIST_TIMES
+from velocheck_state.constants import LIST_TIMES, NOTE_MARK
 from velocheck_state.keys import Keys, with_guard
 from velocheck_state.link import Link
 
@@ -15,13 +15,17 @@ _TIMES = struct.Struct("<ddd")
 
 @dataclass(frozen=True)
 class Entry:
-    """It is stored until `due_ms` by the clock, and holds for events before `until_ms`. Both are None if it stays."""
+    """It is stored until `due_ms` by the clock, and holds for events before `until_ms`. Both are None if it stays.
+
+    A managed table is a list whose entries are its keys, each with its row as the `note`.
+    """
 
     text: str
     added_ms: int
     due_ms: int | None
     until_ms: int | None
     rule: str | None
+    note: str | None = None
 
 
 class Change(NamedTuple):
@@ -41,7 +45,16 @@ def _entry(text: str, packed: bytes | None, now_ms: int) -> Entry | None:
         return None
     due, until, added = _TIMES.unpack_from(packed)
     due_ms, until_ms = (None, None) if due == math.inf else (int(due), int(until))
-    return Entry(text, int(added), due_ms, until_ms, packed[LIST_TIMES:].decode() or None) if now_ms < due else None
+    rule = packed[LIST_TIMES:].partition(NOTE_MARK)[0].decode() or None
+    return Entry(text, int(added), due_ms, until_ms, rule, note_in(packed)) if now_ms < due else None
+
+
+def note_in(packed: bytes) -> str | None:
+    return packed[LIST_TIMES:].partition(NOTE_MARK)[2].decode() or None
+
+
+def _author(rule: str | None, note: str | None) -> bytes:
+    return NOTE_MARK + note.encode() if note else (rule or "").encode()
 
 
 class Lists:
@@ -49,17 +62,24 @@ class Lists:
         self._link, self._keys, self._slack_ms = link, keys, slack_ms
 
     async def add(
-        self, name: str, text: str, now_ms: int, t: int, for_ms: int | None, rule: str | None = None
+        self,
+        name: str,
+        text: str,
+        now_ms: int,
+        t: int,
+        for_ms: int | None,
+        rule: str | None = None,
+        note: str | None = None,
     ) -> Change:
         """Lists `text` for `for_ms` from event time `t`. A rule's addition never shortens an entry that is there."""
         length = math.inf if for_ms is None else for_ms
-        packed = _TIMES.pack(max(t, now_ms) + length + self._slack_ms, t + length, now_ms) + (rule or "").encode()
+        packed = _TIMES.pack(max(t, now_ms) + length + self._slack_ms, t + length, now_ms) + _author(rule, note)
         return await self._change(name, "extend" if rule else "put", text, packed, now_ms)
 
     async def restore(self, name: str, entry: Entry, now_ms: int) -> Change:
         """Puts back an entry as it once was. In a replay, only its event time ends it."""
         due = math.inf if entry.due_ms is None else now_ms + self._slack_ms if self._slack_ms else entry.due_ms
-        packed = _TIMES.pack(due, entry.until_ms or math.inf, entry.added_ms) + (entry.rule or "").encode()
+        packed = _TIMES.pack(due, entry.until_ms or math.inf, entry.added_ms) + _author(entry.rule, entry.note)
         return await self._change(name, "put", entry.text, packed, now_ms)
 
     async def get(self, name: str, text: str, now_ms: int) -> Entry | None:

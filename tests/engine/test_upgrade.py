@@ -8,7 +8,7 @@ import pytest
 from support import first_release
 from support.engines import keys_of, namespace, payment, rules, running
 from support.redis_servers import RedisServer
-from support.streams import SUITES, check, ruleset_for, steps_for
+from support.streams import FIRST_SUITES, check, ruleset_for, steps_for
 from velocheck.engine import Score
 from velocheck.engine.rulesets import migration
 from velocheck_state import Keys
@@ -49,9 +49,9 @@ async def entity_types(engine):
     }
 
 
-@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("suite", FIRST_SUITES)
 async def test_windows_agree_with_a_scan_across_a_rolling_upgrade(old, url, suite):
-    rng, name, features = random.Random(5), namespace(), SUITES[suite]
+    rng, name, features = random.Random(5), namespace(), FIRST_SUITES[suite]
     ruleset, steps = ruleset_for(features), steps_for(rng, features, 1000, silences=(300, 400, 280, 20, 1, 0, 0))
     first, second = len(steps) // 4, len(steps) // 2
     with first_release.engine_of(old, ruleset, url, name) as run_old:

@@ -72,11 +72,13 @@ def matches(shown, got):
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-def test_the_manuals_examples_give_what_they_show(redis_url):
-    rules = re.search(r"```yaml\n(.*?)```", MANUAL, re.S)[1] + "settings: {deadline: 30s}"
-    examples = re.findall(r"^\$ (curl .*?)\n(.*?)(?=^\$|^```)", MANUAL, re.S | re.M)
-    assert len(examples) == MANUAL.count("$ curl") > 0
-    with Service(rules, "--redis", redis_url, "--namespace", "manual") as service:
+@pytest.mark.parametrize("name", ["api", "payment-life"])
+def test_the_manuals_examples_give_what_they_show(redis_url, name):
+    page = (Path(__file__).parents[2] / "docs" / f"{name}.md").read_text()
+    rules = re.search(r"```yaml\n(.*?)```", page, re.S)[1] + "settings: {deadline: 30s}"
+    examples = re.findall(r"^\$ (curl .*?)\n(.*?)(?=^\$|^```)", page, re.S | re.M)
+    assert len(examples) == page.count("$ curl") > 0
+    with Service(rules, "--redis", redis_url, "--namespace", name) as service:
         for command, output in examples:
             words = shlex.split(command.replace("localhost:8000", service.url))
             got = json.loads(subprocess.check_output([*words, "--silent", "--noproxy", "*"]))

@@ -309,3 +309,21 @@ def test_a_bad_setting_is_named(kafka, redis_url, tmp_path, monkeypatch, flags, 
     assert done.exit_code == status
     assert message in done.stderr
     assert "hunter2" not in done.stderr
+
+
+def test_a_payload_takes_the_messages_time_and_a_receipt_has_its_own_topic(kafka, redis, tmp_path):
+    rules = """
+fields: {id: {path: data.ref}, timestamp: {path: data.at}}
+rules: [{id: disputed, stage: feedback, when: fraud, action: block}]
+"""
+    with Pipeline(kafka, tmp_path, redis.url) as pipeline:
+        (tmp_path / "rules.yaml").write_text(rules)
+        kafka.create(receipts := f"{pipeline.name}-receipts")
+        pipeline.flags += ["--receipts", receipts]
+        pipeline.start()
+        kafka.send(pipeline.topics.transactions, payment(data={"ref": "a"}, timestamp="not read"), timestamp=NOON_MS)
+        assert [(each["id"], each["timestamp"]) for each in pipeline.decisions(1)] == [
+            ("a", "2026-03-01T12:00:00.000Z")
+        ]
+        kafka.send(pipeline.topics.feedback, {"id": "a", "fraud": True})
+        assert [json.loads(message.value())["decision"] for message in kafka.read(receipts, 1)] == ["block"]

@@ -92,8 +92,10 @@ def test_any_expression_compiles_or_is_refused(text):
 def every_function():
     arguments = {"number": ("x", "y", "y", "x"), "string": ("s", "u"), "time": ("t", "timestamp")}
     calls = [f"x {sign} y" for sign in "+-*/%"] + ["-x", "x * x * x * x * x / y / y"]
+    calls += ["matches(s, '(a+)+$')", "concat(s, u)"]
     for name, function in FUNCTIONS.items():
-        calls.append(f"{name}({', '.join(arguments[kind][i] for i, kind in enumerate(function.parameters))})")
+        if name != "matches":  # Its pattern is written out.
+            calls.append(f"{name}({', '.join(arguments[kind][i] for i, kind in enumerate(function.parameters))})")
     return ruleset(
         "fields: {x: number, y: number, s: string, u: string, t: time}\nfeatures:\n"
         + "".join(f"  f{i}: {call}\n" for i, call in enumerate(calls))

@@ -124,8 +124,8 @@ def test_the_id_follows_every_file_but_not_the_folder(folder, tmp_path):
 
 def test_a_reload_parses_a_table_again_only_if_it_has_changed(folder, monkeypatch):
     serving = load(folder)
-    parsed, read_table = [], files.read_table
-    monkeypatch.setattr(files, "read_table", lambda *args: parsed.append(args) or read_table(*args))
+    parsed, read_table = [], files.LookupFile.table
+    monkeypatch.setattr(files.LookupFile, "table", lambda *args: parsed.append(args) or read_table(*args))
     (folder / "r.yaml").write_text(JOINS.replace("score: 1", "score: 2"), encoding="utf-8")
     assert features(load(folder), currency="EUR")["usd"] == 20 and not parsed
     (folder / "data/fx.csv").write_text("currency,usd,name\nEUR,3,euro\n")

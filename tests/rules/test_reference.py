@@ -21,6 +21,7 @@ VALUES = re.findall(r"\| `(.*)` \| `(.*)` \|", PAGE.split("| expression | value 
 def test_each_example_loads(number, tmp_path):
     (tmp_path / "fx.csv").write_text("currency,usd\nEUR,1.1\n")
     (tmp_path / "bad-ips.txt").write_text("192.0.2.1\n")
+    (tmp_path / "bins.csv").write_text("low,high,country\n400000,400099,PT\n")
     if "models:" in EXAMPLES[number]:
         pytest.importorskip("support.onnx_models").save_classifier(tmp_path)
     warnings = ruleset(EXAMPLES[number], tmp_path).warnings

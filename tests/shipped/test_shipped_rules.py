@@ -13,10 +13,11 @@ from velocheck.ruletests import find_tests, read_tests, run_cases
 from velocheck.simulator import ATTACKS, Simulator
 from velocheck_loadtest.simulator.evaluate import evaluate
 from velocheck_loadtest.simulator.options import START_MS, history
-from velocheck_rules import load, packaged_rules
+from velocheck_rules import load, load_sources, packaged_rules
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = sorted(path.stem for path in (ROOT / "rules/examples").glob("*.yaml") if ".test" not in path.name)
+WHOLE_SETS = ["adyen", "lifecycle", "processor", "stripe"]
 
 
 def with_examples(folder, names):
@@ -44,6 +45,7 @@ def cases_of(ruleset):
 def test_the_package_holds_every_shipped_file():
     def contents(folder):
         files = [file for pattern in ("*.yaml", "*.csv", "*.txt", "examples/*.yaml") for file in folder.glob(pattern)]
+        files += [file for name in WHOLE_SETS for file in (folder / "examples" / name).iterdir()]
         return {file.relative_to(folder): file.read_bytes() for file in files}
 
     assert contents(packaged_rules()) == contents(ROOT / "rules")
@@ -60,6 +62,18 @@ def test_an_example_needs_no_other_and_loads_without_a_warning(tmp_path, default
 async def test_the_shipped_cases_pass(request, redis_url, which):
     ruleset = request.getfixturevalue(which)
     assert await run_cases(cases_of(ruleset), ruleset, redis_url, print) == 0
+
+
+@pytest.mark.parametrize("name", WHOLE_SETS)
+async def test_an_example_that_is_a_whole_rule_set_passes_its_cases(redis_url, name):
+    ruleset = load(ROOT / "rules/examples" / name)
+    assert ruleset.warnings == ()
+    assert await run_cases(cases_of(ruleset), ruleset, redis_url, print) == 0
+
+
+def test_the_default_set_keeps_the_histories_that_it_had_with_addresses_as_strings(default):
+    sources = {name: text.replace("ip: ip ", "ip: string ") for name, text in default.sources.items()}
+    assert sources != default.sources and histories(load_sources(sources, default.base)) == histories(default)
 
 
 def test_every_rule_has_a_case_that_fires_and_one_that_nearly_does(everything):

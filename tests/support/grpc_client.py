@@ -35,7 +35,7 @@ def values(given):
 
 def hit(given):
     optional = {name: getattr(given, name) if given.HasField(name) else None for name in ("action", "reason")}
-    return {"id": given.id, "score": Decimal(given.score), **optional}
+    return {"id": given.id, "score": Decimal(given.score), **optional} | ({"tags": given.tags} if given.tags else {})
 
 
 def plain(given):

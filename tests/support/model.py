@@ -21,12 +21,19 @@ class Feature:
     where: tuple[str, Callable] | None = None
     include_current: bool = True
     source: str | None = None
+    offset: int = 0
 
     def yaml(self):
         kind, length, extra = self.window
+        if self.agg == "first_seen":
+            rest = f", where: '{self.where[0]}'" if self.where else ""
+            rest = f"include_current: {self.include_current}{rest}"
+            return f"{{agg: first_seen, by: {self.by}, forget_after: {length}ms, {rest}}}"
+        extra = f"'{extra[0]}'" if isinstance(extra, tuple) else extra
+        offset = f", offset: {self.offset}" if self.offset else ""
         window = {
             "sliding": lambda: f"{length}ms" + (f", delay: {extra}ms" if extra else ""),
-            "tumbling": lambda: f"{{tumbling: {length}ms, timezone: {extra}}}",
+            "tumbling": lambda: f"{{tumbling: {length}ms, timezone: {extra}{offset}}}",
             "session": lambda: f"{{session: {extra}ms, within: {length}ms}}",
         }.get(kind, lambda: f"{{{kind}: {extra}, within: {length}ms}}")()
         keys = {"of": self.of, "lookup": self.lookup, "from": self.source, "where": self.where and f"'{self.where[0]}'"}
@@ -64,6 +71,14 @@ class Model:
             if (feature.of is None or event.get(feature.of) is not None)
             and (feature.where is None or feature.where[1](event))
         ]
+        if feature.agg == "first_seen":
+            return _first_seen([event["t"] for event in arrived], current["t"], feature.window[1], self.reorder_ms)
+        if feature.offset:
+            wanted = _period_before(current["t"], *feature.window[1:], feature.offset)
+            held = sorted(
+                (event for event in arrived if _period(event["t"], *feature.window[1:]) == wanted), key=_order
+            )
+            return _aggregate(feature.agg, [event.get(feature.of) for event in held])
         held = self._held(feature.window, current, arrived, on_key)
         return _aggregate(feature.agg, [event.get(feature.of) for event in held])
 
@@ -85,7 +100,8 @@ class Model:
             times = [event["t"] for event in held] + [end]
             return held[max((at + 1 for at in range(len(held)) if times[at + 1] - times[at] >= extra), default=0) :]
         if kind == "since":
-            marker = max((_order(e) for e in on_key if e.get(extra) and e["t"] <= t), default=(-math.inf, 0))
+            is_marker = extra[1] if isinstance(extra, tuple) else lambda event: event.get(extra)
+            marker = max((_order(e) for e in on_key if is_marker(e) and e["t"] <= t), default=(-math.inf, 0))
             return [event for event in held if _order(event) > marker]
         return held
 
@@ -97,6 +113,30 @@ def _order(event):
 def _period(t, length, zone):
     local = datetime.fromtimestamp(t // 1000, ZoneInfo(zone))
     return local.date(), (local.hour * 3600 + local.minute * 60 + local.second) * 1000 // length
+
+
+def _period_before(t, length, zone, count):
+    """Walks back a minute at a time."""
+    for _ in range(count):
+        present = _period(t, length, zone)
+        while _period(t, length, zone) == present:
+            t -= 60_000
+    return _period(t, length, zone)
+
+
+def _first_seen(times, t, silence, reorder):
+    """The start of the last run that has begun, as text, unless it ended too long ago."""
+    runs = []
+    for time in sorted(times):
+        if runs and time - runs[-1][-1] < silence:
+            runs[-1].append(time)
+        else:
+            runs.append([time])
+    begun = [run for run in runs if run[0] <= t + reorder]
+    if not begun or t - begun[-1][-1] >= silence:
+        return None
+    first = datetime.fromtimestamp(begun[-1][0] // 1000, ZoneInfo("UTC"))
+    return f"{first:%Y-%m-%dT%H:%M:%S}.{begun[-1][0] % 1000:03}Z"
 
 
 def _block(arrived, current, size, within):

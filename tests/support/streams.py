@@ -7,10 +7,11 @@ from support.model import Feature, Model, agrees
 from velocheck.engine import Feedback, Record, Score
 
 REORDER, LATE = 2 * SECOND, 20 * MINUTE
-FIELDS = """
+FIRST_FIELDS = """
 fields: {device: string, payee: string, lat: number, ok: bool}
 events: {login: {card_id: string, device: string, ok: bool}}
 """
+FIELDS = FIRST_FIELDS + "facts: {passed: bool, risk: number}"
 BLOCK_13 = "[{id: thirteen, when: amount == 13, action: block}]"
 OF = {"count": None, "distinct": "device", "first": "device", "last": "lat"}
 AGGS = ("count", "sum", "avg", "min", "max", "stddev", "distinct", "first", "last")
@@ -60,13 +61,36 @@ FACTS = [
     *every_aggregate(("sliding", 30 * MINUTE, 0), where=FRAUD),
     *every_aggregate(("sliding", 30 * MINUTE, 0), ("sliding", 10 * MINUTE, 5 * MINUTE), where=STANDING),
 ]
-SUITES = {
+APPROVED = ('status == "approved"', lambda e: e["status"] == "approved")
+PASSED = ("passed", lambda e: e.get("passed"))
+RISKY = ("risk > 0.5", lambda e: e.get("risk", 0) > Decimal("0.5"))
+PERIODS = [
+    *every_aggregate(("tumbling", HOUR, "America/New_York"), offset=1),
+    *every_aggregate(("tumbling", 10 * MINUTE, "UTC"), offset=1, where=SMALL),
+    *every_aggregate(("tumbling", 10 * MINUTE, "UTC"), offset=2),
+    *every_aggregate(("tumbling", 10 * MINUTE, "UTC")),
+    Feature("first_seen", ("sliding", 30 * MINUTE, 0)),
+    Feature("first_seen", ("sliding", 25 * MINUTE, 0), by="device", include_current=False),
+    Feature("first_seen", ("sliding", 1000 * DAY, 0), where=SMALL),
+]
+MORE_FACTS = [
+    *every_aggregate(("tumbling", HOUR, "America/New_York"), where=STANDING),
+    *every_aggregate(("tumbling", 10 * MINUTE, "UTC"), where=STANDING, offset=1),
+    *every_aggregate(("sliding", 30 * MINUTE, 0), aggs=AGGS[:2], where=RISKY),
+    *every_aggregate(("since", 30 * MINUTE, PASSED)),
+    *every_aggregate(("since", 30 * MINUTE, APPROVED), where=STANDING),
+    *every_aggregate(("since", 30 * MINUTE, APPROVED), aggs=AGGS[:2], where=RISKY),
+    *every_aggregate(("since", 30 * MINUTE, "ok"), where=FRAUD),
+]
+# Release 1 can run these.
+FIRST_SUITES = {
     "sliding": SLIDING,
     "other windows": every_aggregate(*OTHERS),
     "other windows without the current": every_aggregate(*OTHERS, include_current=False, where=SMALL),
     "joins": JOINS,
     "later facts": FACTS,
 }
+SUITES = FIRST_SUITES | {"earlier periods and first seen": PERIODS, "facts in periods and markers": MORE_FACTS}
 
 
 def amount(rng):
@@ -97,16 +121,19 @@ def traffic(rng, count, silences, with_feedback, with_logins):
         while with_feedback and rng.random() < 0.4:
             about = rng.choice(sent[-rng.choice([3, 400]) :])
             report = rng.choice([{"fraud": rng.random() < 0.7}, {"status": rng.choice(["declined", "approved"])}])
+            if with_feedback is MORE_FACTS and rng.random() < 0.4:
+                report = rng.choice([{"passed": rng.random() < 0.2}, {"risk": Decimal(rng.randrange(100)) / 100}])
             yield Feedback({"id": about["id"], "transaction": rng.choice([about, about, None]), **report})
 
 
 def ruleset_for(features):
     declared = "".join(f"\n  f{at}: {feature.yaml()}" for at, feature in enumerate(features))
-    return rules(declared, BLOCK_13, FIELDS, reorder=f"{REORDER}ms", late=f"{LATE}ms")
+    fields = FIELDS if features is MORE_FACTS else FIRST_FIELDS
+    return rules(declared, BLOCK_13, fields, reorder=f"{REORDER}ms", late=f"{LATE}ms")
 
 
 def steps_for(rng, features, count, silences=(300, 400, 280, 20, 2, 0.6, 0.3)):
-    return list(traffic(rng, count, silences, features is FACTS, features is JOINS))
+    return list(traffic(rng, count, silences, features if features in (FACTS, MORE_FACTS) else None, features is JOINS))
 
 
 def check(rng, features, steps, results, check_share):
@@ -115,7 +142,7 @@ def check(rng, features, steps, results, check_share):
     for step, result in zip(steps, results, strict=True):
         assert not isinstance(result, Exception), result
         if isinstance(step, Feedback):
-            first[step.body["id"]][0].update({k: v for k, v in step.body.items() if k in ("fraud", "status")})
+            first[step.body["id"]][0].update({k: v for k, v in step.body.items() if k not in ("id", "transaction")})
         elif isinstance(step, Record):
             newest = max(newest, model.add(step.body, "login")["t"])
         elif result.id in first:

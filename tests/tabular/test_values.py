@@ -141,7 +141,7 @@ def test_a_spreadsheets_count_of_days_is_not_taken_for_seconds(read):
     assert read("time", "46094", "0") == [46_094_000, 0]
 
 
-@pytest.mark.parametrize("cell", ["2026-02-30", "2026-03-13 14:05 EST", "yesterday", "14:05", "13 Foo 2026"])
+@pytest.mark.parametrize("cell", ["2026-02-30", "2026-03-13 14:05 XYZ", "yesterday", "14:05", "13 Foo 2026"])
 def test_what_is_no_time_is_a_bad_row(read, cell):
     assert isinstance(read("time", cell)[0], BadRow)
 

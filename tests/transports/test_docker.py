@@ -7,14 +7,17 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from support.service import environment, free_port, velocheck
+from support.service import Service, environment, eventually, free_port, velocheck
+from velocheck_rules import packaged_rules
 
 DOCKER = Path(__file__).parents[2] / "docker"
 
 
-def test_alerts_read_metrics_and_labels_that_the_service_has(service):
-    service.score()
-    metrics = service.http.get("/metrics").text
+def test_alerts_read_metrics_and_labels_that_the_service_has():
+    with Service(packaged_rules()) as service:
+        service.score()
+        eventually(lambda: "\nvelocheck_archive_lag_seconds" in service.http.get("/metrics").text)
+        metrics = service.http.get("/metrics").text
     (group,) = YAML(typ="safe").load(DOCKER / "alerts.yaml")["groups"]
     read = {found for rule in group["rules"] for found in re.findall(r"(velocheck_\w+)(?:\{(.*?)\})?", rule["expr"])}
     assert len(read) > 10

@@ -8,7 +8,7 @@ from velocheck_rules.diagnostics import one_of, quoted, suggest
 from velocheck_rules.language.checker import NOUNS, unknown_zone
 from velocheck_rules.parts import Aggregate, Every, Expr, Last, Session, Since, Sliding, Tumbling, Window
 from velocheck_rules.syntax.documents import Item
-from velocheck_rules.syntax.spec import AggregateSpec, Sketch, WindowSpec
+from velocheck_rules.syntax.spec import MAX_DURATION_MS, AggregateSpec, Sketch, WindowSpec
 from velocheck_rules.syntax.validation import read, split_by_comma
 from velocheck_rules.times import DAY_MS, format_duration, parse_duration
 from velocheck_rules.values import Type
@@ -16,8 +16,10 @@ from velocheck_rules.values import Type
 PROBING = ("approx_frequency", "approx_seen")
 """These sketches answer a question about one value: the transaction's own `of`."""
 _SKETCHES = get_args(Sketch)
-_NUMERIC = ("sum", "avg", "min", "max", "stddev")
+_NUMERIC = ("sum", "avg", "min", "max", "stddev", "approx_percentile")
 _WINDOW_KINDS = ("tumbling", "last", "every", "session", "since")
+_TYPES: dict[str, Type] = {"approx_seen": "bool", "first_seen": "time"}
+_OWN_KEYS = {"p": "approx_percentile", "forget_after": "first_seen"}
 _CALENDAR_MS = {"1w": 7 * DAY_MS, "1mo": 31 * DAY_MS}
 _TUNING: dict[str, dict[str, float]] = {
     "approx_frequency": {"error": 0.001, "confidence": 0.99},
@@ -45,8 +47,8 @@ class _Reader:
         if split_by_comma(self._item) or not self._choose_stream(misspelt=spec is None):
             return None
         agg = parts["agg"].text if "agg" in parts else ""
-        sliding = "window" not in parts or not parts["window"].mapping
-        with_facts = replace(self._stream, facts=self._stream.source is None and sliding and agg not in _SKETCHES)
+        by_time = parts.get("window", parts.get("agg", self._item)).mapping.keys().isdisjoint(_WINDOW_KINDS[1:4])
+        with_facts = replace(self._stream, facts=self._stream.source is None and by_time and agg not in _SKETCHES)
         by = self._key(self._stream, "by")
         of = self._expr(self._stream, parts.get("of"), "of", "number" if agg in _NUMERIC else None)
         where = self._expr(with_facts, parts.get("where"), "where", "bool")
@@ -63,7 +65,7 @@ class _Reader:
         return Aggregate(
             name=name,
             agg=agg,
-            type=of.type if of and agg in ("first", "last") else "bool" if agg == "approx_seen" else "number",
+            type=of.type if of and agg in ("first", "last") else _TYPES.get(agg, "number"),
             source=spec.source,
             by=tuple(stored for stored, _ in pairs),
             lookup=tuple(looked_up for _, looked_up in pairs),
@@ -75,6 +77,7 @@ class _Reader:
             confidence=spec.confidence or tuning.get("confidence"),
             capacity=spec.capacity or int(tuning.get("capacity", 0)) or None,
             probe=probe,
+            percentile=spec.p,
         )
 
     def _error(self, item: Item, message: str) -> None:
@@ -141,8 +144,16 @@ class _Reader:
         parts, keys, agg = self._parts, self._item.keys, spec.agg
         if agg == "count" and "of" in parts:
             self._error(keys["of"], "count takes no 'of'; use 'where' to count some events, or 'agg: distinct'")
+        elif agg == "first_seen":
+            for key in parts.keys() & {"of", "window", "delay"}:
+                self._error(keys[key], f"first_seen takes no '{key}'; it gives the time of its key's first event")
         elif agg != "count" and "of" not in parts:
             self._error(parts["agg"], f"{agg} needs 'of': the value to aggregate")
+        for key, owner in _OWN_KEYS.items():
+            if key in parts and agg != owner:
+                self._error(keys[key], f"'{key}' is only for {owner}")
+            elif key not in parts and agg == owner:
+                self._error(parts["agg"], f"{agg} needs '{key}', as in '{key}: {99 if key == 'p' else '1825d'}'")
         for key in ("error", "confidence", "capacity"):
             if key in parts and key not in _TUNING.get(agg, {}):
                 self._error(keys[key], f"'{key}' is only for {one_of(a for a in _TUNING if key in _TUNING[a])}")
@@ -157,7 +168,12 @@ class _Reader:
                 self._error(keys["delay"], "'delay' is only for a sliding time window, such as 1h")
 
     def _window(self, aggregate: AggregateSpec) -> Window | None:
-        item, spec = self._parts["window"], aggregate.window
+        if aggregate.agg == "first_seen":
+            return Sliding(aggregate.forget_after) if aggregate.forget_after else None
+        item, spec = self._parts.get("window", self._item), aggregate.window
+        if spec is None or isinstance(spec, list):
+            self._error(item, "'window' is missing" if spec is None else "expected at least one duration")
+            return None
         if isinstance(spec, int):
             reorder_ms = self._transaction.declared.settings.reorder_ms
             if spec <= reorder_ms:
@@ -170,11 +186,15 @@ class _Reader:
         if len(kinds) != 1:
             self._error(item, f"a window is a duration, or has exactly one of {one_of(_WINDOW_KINDS)}")
             return None
-        if stray := item.keys.get("within" if spec.tumbling else "timezone"):
-            self._error(stray, f"a '{kinds[0]}' window takes no '{stray.text}'")
+        for stray in item.keys.keys() & ({"within"} if spec.tumbling else {"timezone", "offset"}):
+            self._error(item.keys[stray], f"a '{kinds[0]}' window takes no '{stray}'")
         if spec.tumbling:
-            return self._tumbling(item, spec.tumbling, spec.timezone)
-        marker = self._expr(self._stream, item.mapping.get("since"), "since", "bool")
+            window = self._tumbling(item, spec.tumbling, spec.timezone)
+            if window and (spec.offset + 1) * window.length_ms > MAX_DURATION_MS:
+                self._error(item.mapping["offset"], "a window reaches back at most 400d, with a month taken as 31d")
+            return window and replace(window, offset=spec.offset)
+        with_facts = replace(self._stream, facts=self._stream.source is None)
+        marker = self._expr(with_facts, item.mapping.get("since"), "since", "bool")
         if spec.within is None:
             self._error(
                 item, f"a '{kinds[0]}' window needs 'within', the furthest it reaches back, as in 'within: 30d'"

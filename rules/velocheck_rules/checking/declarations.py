@@ -1,35 +1,37 @@
 """Merges a rule set's files, and reads all that expressions refer to but features: fields, events, lists, tables."""
 
 import re
-from collections.abc import Iterable, Mapping
-from typing import cast
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, cast
 
+from velocheck_rules.checking.fields import is_name, read_fields
+from velocheck_rules.checking.reference_data import ReferenceData
 from velocheck_rules.data.files import DataFiles
 from velocheck_rules.diagnostics import quoted, suggest
-from velocheck_rules.language.parser import RESERVED
 from velocheck_rules.parts import Settings
 from velocheck_rules.syntax.documents import Item, Report
-from velocheck_rules.syntax.spec import FileSpec, ListSpec, SettingsSpec, TableSpec, Text, ThresholdsSpec, Version
+from velocheck_rules.syntax.spec import FileSpec, SettingsSpec, ThresholdsSpec, Version
 from velocheck_rules.syntax.validation import conforms, keys_of, read, split_by_comma, unknown_key
-from velocheck_rules.values import Number, Type, Value
+from velocheck_rules.syntax.windows import one_for_each_window
+from velocheck_rules.values import BUILT_IN_FACTS, FieldType, Number, Schema, Type
 
 MAX_FEATURES = 500
 MAX_RULES = 2000
-EVENT_FIELDS: dict[str, Type] = {"id": "string", "timestamp": "time"}
-TRANSACTION_FIELDS: dict[str, Type] = {
+EVENT_FIELDS: dict[str, FieldType] = {"id": "string", "timestamp": "time"}
+TRANSACTION_FIELDS: dict[str, FieldType] = {
     **EVENT_FIELDS,
     "amount": "number",
     "card_id": "string",
     "merchant_id": "string",
     "currency": "string",
 }
-FACTS: dict[str, Type] = {"fraud": "bool", "status": "string", "status_reason": "string", "decision": "string"}
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
 _EVENT_TYPE = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 _NOUNS = {"fields": "field", "lists": "list", "tables": "table", "features": "feature", "models": "model"}
+_NOUNS["facts"] = "fact"
 _TAKEN = {
     **dict.fromkeys([*TRANSACTION_FIELDS, "amount_minor"], "a built-in field"),
-    **dict.fromkeys(FACTS, "a fact that is learnt after the transaction"),
+    **dict.fromkeys(BUILT_IN_FACTS, "a fact that is learnt after the transaction"),
 }
 _ANSWER_COLUMNS = ("score", "rules")
 
@@ -54,17 +56,20 @@ class Declarations:
         self._limit([*self.places["features"].values(), *self.places["models"].values()], MAX_FEATURES, "features")
         self._limit(self.rules, MAX_RULES, "rules")
 
-        self.fields = TRANSACTION_FIELDS | self._types(self.sections["fields"])
+        given = self._merged("settings")
+        settings = (given and read(SettingsSpec, given, report)) or SettingsSpec.model_validate({})
+        self.transaction = self._transaction(settings.decimals)
+        self.fields = self.transaction.by_name
+        self.facts = BUILT_IN_FACTS | self._facts()
         self.events = {name: self._event(item) for name, item in self.sections["events"].items()}
-        self.settings = self._settings()
+        self.settings = self._settings(given, settings)
         self.thresholds = self._thresholds()
-        self.lookups: dict[str, Mapping[str, Value]] = {}
-        self.managed: set[str] = set()
-        self.tables: dict[str, dict[str, Type]] = {}
+        self.reference = ReferenceData(data, report)
+        self.lookups = self.reference.lookups
         for name, item in self.sections["lists"].items():
-            self._list(name, item)
+            self.reference.add_list(name, item)
         for name, item in self.sections["tables"].items():
-            self._table(name, item)
+            self.reference.add_table(name, item)
 
     @property
     def always_present(self) -> frozenset[str]:
@@ -91,7 +96,9 @@ class Declarations:
                 self._skip(stray, "inside { }, a comma ends the value before it; put quotes around that whole value")
             else:
                 for name, value in item.value.items():
-                    self._declare(section, name, item.keys[name], value)
+                    written = (name, item.keys[name], value)
+                    for each in one_for_each_window(*written) if section == "features" else [written]:
+                        self._declare(section, *each)
 
     def _skip(self, item: Item, message: str) -> None:
         self.complete = False
@@ -103,47 +110,55 @@ class Declarations:
             self.report.error(key, f"{quoted(name)} is already defined, at {first.place()}")
         elif section == "events" and not _EVENT_TYPE.fullmatch(name):
             self.report.error(key, "an event type has up to 100 letters, digits and _ . -")
+        elif section == "fields" and _TAKEN.get(name) == "a built-in field" and value.mapping:
+            self.sections[section][name], self.places[section][name] = value, key
+        elif section == "facts" and name == "transaction":
+            self._skip(key, "'transaction' is a part of feedback; choose another name")
         elif section in _NOUNS and name in _TAKEN:
             self.report.error(key, f"'{name}' is {_TAKEN[name]}, and cannot be declared")
         elif section in ("features", "models") and name in _ANSWER_COLUMNS:
             self._skip(key, f"'{name}' is a part of every answer; choose another name")
-        elif section not in _NOUNS or self._is_name(key):
+        elif section not in _NOUNS or is_name(key, self.report):
             self.sections[section][name], self.places[section][name] = value, key
             if section in _NOUNS:
                 self.nouns[name] = _NOUNS[section]
-
-    def _is_name(self, key: Item) -> bool:
-        if key.text in RESERVED:
-            self.report.error(key, f"'{key.text}' is a word of the expression language; choose another name")
-        elif not _NAME.fullmatch(key.text):
-            self.report.error(key, "a name has up to 100 letters (a to z), digits and _, and starts with no digit")
-        else:
-            return True
-        return False
 
     def _limit(self, items: list[Item], limit: int, what: str) -> None:
         if len(items) > limit:
             self.report.error(items[limit], f"a rule set has at most {limit:,} {what}; this one has {len(items):,}")
             self.report.raise_errors()
 
-    def _types(self, items: Mapping[str, Item]) -> dict[str, Type]:
-        return {name: cast(Type, item.text) for name, item in items.items() if conforms(Type, item, self.report)}
+    def _transaction(self, decimals: dict[str, int]) -> Schema:
+        """`amount_minor` has a path like a field, but is only another way to give `amount`."""
+        schema = read_fields(self.sections["fields"], TRANSACTION_FIELDS | {"amount_minor": "number"}, self.report)
+        if {"amount", "amount_minor"} <= schema.paths.keys():
+            self.report.error(self.places["fields"]["amount"], "'amount' is not read when 'amount_minor' has a path")
+        types = {name: kind for name, kind in schema.by_name.items() if name != "amount_minor"}
+        places = {code.upper(): number for code, number in decimals.items()}
+        return replace(schema, names=tuple(types), types=tuple(types.values()), decimals=places)
 
-    def _event(self, item: Item) -> dict[str, Type] | None:
-        if not conforms(dict[str, Type], item, self.report):
+    def _facts(self) -> dict[str, Type]:
+        items = self.sections["facts"].items()
+        return {name: cast(Type, item.text) for name, item in items if conforms(Type, item, self.report)}
+
+    def _event(self, item: Item) -> Schema | None:
+        if not conforms(dict[str, Any], item, self.report):
             return None
+        fields = {}
         for name, key in item.keys.items():
-            if self._is_name(key) and name in EVENT_FIELDS:
+            if name in EVENT_FIELDS and not item.mapping[name].mapping:
                 self.report.error(key, f"every event has '{name}'; leave it out")
-        return EVENT_FIELDS | self._types(item.mapping)
+            elif is_name(key, self.report):
+                fields[name] = item.mapping[name]
+        errors = len(self.report.errors)
+        schema = read_fields(fields, EVENT_FIELDS, self.report)
+        return schema if len(self.report.errors) == errors else None
 
     def _merged(self, section: str) -> Item | None:
         first = next(iter(self.places[section].values()), None)
         return first and Item(first.document, first.start, self.sections[section], keys=self.places[section])
 
-    def _settings(self) -> Settings:
-        item = self._merged("settings")
-        spec = (item and read(SettingsSpec, item, self.report)) or SettingsSpec.model_validate({})
+    def _settings(self, item: Item | None, spec: SettingsSpec) -> Settings:
         for name in item.mapping["required"].one_or_many if item and "required" in item.mapping else []:
             if name.text and self.nouns.get(name.text) != "field" and self.complete:
                 hint = suggest(name.text, self.fields, "; declare it under 'fields'")
@@ -152,10 +167,12 @@ class Declarations:
         times = (spec.reorder, spec.late, spec.keep_decisions, spec.deadline)
         return Settings(required, *times, spec.on_failure, spec.keep_archive)
 
-    def _thresholds(self) -> dict[str, Number]:
+    def _thresholds(self) -> dict[str, Number | str]:
+        """One that is text is an expression, which is checked with the rules."""
         item = self._merged("thresholds")
         spec = item and read(ThresholdsSpec, item, self.report)
-        levels: dict[str, Number] = {name: level for name, level in spec or () if level is not None}
+        given = {name: level for name, level in spec or () if level is not None}
+        levels = {name: level for name, level in given.items() if not isinstance(level, str)}
         names = list(levels)
         for position, name in enumerate(names):
             place = self.sections["thresholds"][name]
@@ -163,24 +180,4 @@ class Declarations:
                 self.report.warning(place, f"a transaction that fires no rule scores 0, which reaches '{name}'")
             elif harsher := next((other for other in names[position + 1 :] if levels[other] <= levels[name]), None):
                 self.report.warning(place, f"any score that reaches '{name}' also reaches '{harsher}', which wins")
-        return levels
-
-    def _list(self, name: str, item: Item) -> None:
-        if not isinstance(item.value, dict):
-            if conforms(list[Text], item, self.report):
-                self.lookups[name] = dict.fromkeys(item.plain())
-        elif spec := read(ListSpec, item, self.report):
-            if spec.managed == (spec.file is not None):
-                self.report.error(item, "a list is [a, b], {file: PATH} or {managed: true}")
-            elif spec.managed:
-                self.managed.add(name)
-            else:
-                self.lookups[name] = self.data.entries(item.mapping["file"]) or {}
-
-    def _table(self, name: str, item: Item) -> None:
-        spec = read(TableSpec, item, self.report)
-        if spec is None or [key for key in item.mapping["columns"].keys.values() if not self._is_name(key)]:
-            return
-        self.tables[name] = spec.columns
-        for column, cells in (self.data.table(item.mapping["file"], spec.key, spec.columns) or {}).items():
-            self.lookups[f"{name}.{column}"] = cells
+        return given

@@ -28,7 +28,8 @@ def _mentions(item: Item, scope: Scope) -> list[str]:
     if not parts:
         return names_in(item.text)
     over_transaction = ["by", "lookup", "inputs", *(["of"] if parts.get("agg", item).text in PROBING else [])]
-    event_fields = scope.declared.events.get(parts.get("from", item).text) or {}
+    event = scope.declared.events.get(parts.get("from", item).text)
+    event_fields = event.names if event else ()
     parts = parts | parts.get("window", item).mapping
     return [
         name
@@ -54,6 +55,7 @@ def _expression(name: str, item: Item, scope: Scope) -> Feature | None:
     node = replace(scope, facts=True).check(item) if conforms(Text, item, scope.report) else None
     if node is None or node.type == "null":
         return None
+    assert node.type != "list"
     reads = scope.reads([node])
     if reads.facts and reads.obstacle:
         scope.report.error(item, f"a feature cannot read both the later fact '{min(reads.facts)}' and {reads.obstacle}")

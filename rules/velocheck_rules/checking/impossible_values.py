@@ -5,6 +5,7 @@ from collections.abc import Callable
 from decimal import Decimal
 
 from velocheck_rules.diagnostics import one_of, quoted
+from velocheck_rules.language.addresses import canonical_address
 from velocheck_rules.language.printer import canonical
 from velocheck_rules.language.tree import COMPARISONS, Node
 from velocheck_rules.parts import Aggregate, Every, Last
@@ -17,12 +18,15 @@ _FACT_VALUES = {
 _FUNCTION_RANGES = {
     "hour": (0, 23),
     "weekday": (0, 6),
+    "similarity": (0, 1),
     **dict.fromkeys(("len", "abs", "sqrt", "seconds_between", "km_between"), (0, math.inf)),
 }
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
-def why_impossible(test: Node, aggregate: Callable[[str], Aggregate | None], of_transaction: bool) -> str | None:
+def why_impossible(
+    test: Node, aggregate: Callable[[str], Aggregate | None], spelling: Callable[[Node], str | None]
+) -> str | None:
     """Why the test cannot mean what it says, if that is so."""
     if test.op not in (*COMPARISONS, "among"):
         return None
@@ -32,7 +36,7 @@ def why_impossible(test: Node, aggregate: Callable[[str], Aggregate | None], of_
     for value in (other.value for other in others if other.op == "constant"):
         why = None
         if isinstance(value, str) and op not in _MIRRORED:
-            why = _never_text(subject, value, of_transaction)
+            why = _never_text(subject, value, spelling(subject))
         elif isinstance(value, int | Decimal):
             why = _never_number(subject, op, value, aggregate(subject.name) if subject.op == "feature" else None)
         if why:
@@ -40,14 +44,16 @@ def why_impossible(test: Node, aggregate: Callable[[str], Aggregate | None], of_
     return None
 
 
-def _never_text(subject: Node, text: str, of_transaction: bool) -> str | None:
+def _never_text(subject: Node, text: str, spelling: str | None) -> str | None:
     if subject.op == "fact" and text not in _FACT_VALUES.get(subject.name, (text,)):
         return f"{quoted(text)}: it is {one_of(_FACT_VALUES[subject.name])}"
     if subject.op == "field" and not text:
         return "'': an empty field is null, so write 'is null'"
-    if of_transaction and (subject.op, subject.name) == ("field", "currency") and text != text.upper():
+    if spelling == "ip" and (address := canonical_address(text)) != text:
+        return f"{quoted(text)}: " + (f"that is spelt '{address}'" if address else "it is one address; see in_cidr()")
+    if (spelling == "currency" or (subject.op, subject.name) == ("call", "upper")) and text != text.upper():
         return f"{quoted(text)}: it is upper-cased"
-    if (subject.op, subject.name) == ("call", "lower") and text != text.lower():
+    if subject.op == "call" and subject.name in ("lower", "email_domain") and text != text.lower():
         return f"{quoted(text)}: it is lower-cased"
     return None
 

@@ -1,7 +1,7 @@
 """Reads the rules, with their reasons and list additions."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from velocheck_rules.checking.scope import Scope
 from velocheck_rules.diagnostics import quoted, suggest
@@ -18,13 +18,34 @@ _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{\s*([A-Za-z_][A-Za-z0-9_]*)\s*\}|\{[^{}]
 
 @dataclass(frozen=True, slots=True)
 class CheckedRule:
-    """`reason` is literal text and the names to fill in. `entry` is the value for `add_to`."""
+    """`reason` is literal text and the names to fill in. `entry` is the value for `add_to`.
+
+    `score` is there if it is an expression, and `rollout_key` if the rule has a rollout.
+    """
 
     rule: Rule
     when: Node
     reads_redis: bool
     reason: tuple[str | Node, ...]
     entry: Node | None
+    score: Node | None
+    rollout_key: tuple[Node, ...]
+
+    @property
+    def nodes(self) -> list[Node]:
+        parts = (self.when, self.entry, self.score, *self.rollout_key, *self.reason)
+        return [part for part in parts if isinstance(part, Node)]
+
+
+def read_thresholds(scope: Scope) -> dict[str, Node]:
+    """Each as a number, or as the expression that gives one."""
+    found = {}
+    for action, level in scope.declared.thresholds.items():
+        if not isinstance(level, str):
+            found[action] = Node("constant", "number", value=level)
+        elif node := scope.check(scope.declared.sections["thresholds"][action], "number", action):
+            found[action] = node
+    return found
 
 
 def read_rules(scope: Scope) -> list[CheckedRule]:
@@ -46,15 +67,21 @@ def _rule(item: Item, scope: Scope) -> CheckedRule | None:
     if split_by_comma(item):
         return None
     parts = item.mapping
+    scope = replace(scope, facts=parts.get("stage", item).text == "feedback")
     when = scope.check(parts["when"], "bool", "when") if "when" in parts else None
     reason = _reason(parts["reason"], scope) if "reason" in parts else ()
     if spec is None:
         return None
-    if spec.action is None and spec.score is None:
+    if spec.action is None and spec.score is None and not (spec.add_to and spec.stage == "feedback"):
         scope.report.error(item, f"rule '{spec.id}' needs an 'action', a 'score' or both")
     add_to, entry = _add_to(spec.add_to, parts["add_to"], scope) if spec.add_to else (None, None)
     if add_to and spec.action == "allow":
         scope.report.warning(item.keys["add_to"], "'add_to' never runs when an allow rule fires, even this one")
+    if spec.final and spec.action in (None, "allow"):
+        scope.report.error(item.keys["final"], "'final' is for a rule whose action is review, challenge or block")
+    score = scope.check(parts["score"], "number", "score") if isinstance(spec.score, str) else None
+    key_parts = parts["rollout"].mapping["by"].one_or_many if spec.rollout else []
+    rollout_key = [expr.node for part in key_parts if (expr := replace(scope, facts=False).early_expr(part, "by"))]
     if when is None:
         return None
     reads = scope.reads([when])
@@ -67,10 +94,15 @@ def _rule(item: Item, scope: Scope) -> CheckedRule | None:
         description=spec.description,
         mode=spec.mode,
         add_to=add_to,
-        aggregates=reads.aggregates,
+        aggregates=scope.reads(filter(None, [when, score])).aggregates,
         names=tuple(name for name in names_in(spec.when) if name in scope.features or name in scope.declared.fields),
+        stage=spec.stage,
+        facts=scope.reads(filter(None, [when, entry])).facts,
+        rollout=spec.rollout.percent if spec.rollout else None,
+        final=spec.final,
+        tags=tuple(dict.fromkeys(spec.tags)),
     )
-    return CheckedRule(rule, when, reads.redis, reason, entry)
+    return CheckedRule(rule, when, reads.redis, reason, entry, score, tuple(filter(None, rollout_key)))
 
 
 def _reason(item: Item, scope: Scope) -> tuple[str | Node, ...]:
@@ -97,8 +129,9 @@ def _reason(item: Item, scope: Scope) -> tuple[str | Node, ...]:
 def _add_to(spec: AddToSpec, item: Item, scope: Scope) -> tuple[AddTo, Node | None]:
     declared = scope.declared
     scope.used.add(spec.list)
-    if spec.list not in declared.managed and declared.complete:
-        hint = suggest(spec.list, declared.managed, "; declare it under 'lists' as {managed: true}")
+    managed = declared.reference.managed_lists
+    if spec.list not in managed and declared.complete:
+        hint = suggest(spec.list, managed, "; declare it under 'lists' as {managed: true}")
         scope.report.error(item.mapping["list"], f"{quoted(spec.list)} is not a managed list{hint}")
     entry = scope.check(item.mapping["value"], "string", "value")
     early = entry is not None and not scope.reads([entry]).obstacle

@@ -3,20 +3,27 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from velocheck_rules.checking.declarations import FACTS, Declarations
+from velocheck_rules.checking.declarations import Declarations
 from velocheck_rules.checking.impossible_values import why_impossible
 from velocheck_rules.data.models import Model
 from velocheck_rules.diagnostics import quoted, suggest
 from velocheck_rules.language.checker import NOUNS, Refused, check
 from velocheck_rules.language.printer import canonical
 from velocheck_rules.language.tree import MAX_DEPTH, Node
-from velocheck_rules.parts import Aggregate, Expr
+from velocheck_rules.parts import TABLE_PREFIX, Aggregate, Expr
 from velocheck_rules.syntax.documents import Item, Report
-from velocheck_rules.values import Type
+from velocheck_rules.values import FieldType, Schema, Type
 
 MAX_INLINED = 10_000
-FACTS_ONLY = "only in the 'where' of an exact aggregate of transactions with a sliding window"
+FACTS_ONLY = (
+    "only in a rule with 'stage: feedback', in 'since', and in the 'where' of an exact aggregate of transactions "
+    "with a sliding, tumbling or 'since' window"
+)
 _USAGE = {"list": "; test it with 'x in {}'", "table": "; read it as {}[key].column"}
+
+
+def managed_noun(name: str) -> str:
+    return f"managed {'table' if name.startswith(TABLE_PREFIX) else 'list'} '{name.removeprefix(TABLE_PREFIX)}'"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,8 +42,11 @@ class Reads:
     @property
     def obstacle(self) -> str | None:
         """What keeps the value from being known before the one trip to Redis."""
-        found = {"aggregate": self.aggregates, "managed list": self.managed, "model": self.models}
-        return next((f"the {noun} '{min(names)}'" for noun, names in found.items() if names), None)
+        if self.aggregates:
+            return f"the aggregate '{min(self.aggregates)}'"
+        if self.managed:
+            return f"the {managed_noun(min(self.managed))}"
+        return f"the model '{min(self.models)}'" if self.models else None
 
     def __or__(self, other: "Reads") -> "Reads":
         return Reads(
@@ -76,6 +86,8 @@ class Scope:
     declared: Declarations
     report: Report
     features: dict[str, Feature] = field(default_factory=dict)
+    by_address: dict[str, bool] = field(default_factory=dict)
+    """For each managed list or table, whether all that is looked up in it is a field of the type ip."""
     used: set[str] = field(default_factory=set)
     source: str | None = None
     early: str | None = None
@@ -116,7 +128,7 @@ class Scope:
                 f"with its features written out, this is over {MAX_INLINED:,} characters long or {MAX_DEPTH} deep; "
                 "simplify it, or move a long list under 'lists'"
             )
-        assert inlined.type != "null"
+        assert inlined.type != "null" and inlined.type != "list"
         return Expr(canonical(inlined), inlined.type, inlined.names("fact"), inlined)
 
     def inline(self, node: Node) -> Node | None:
@@ -138,13 +150,16 @@ class Scope:
 
     def value(self, name: str) -> Node:
         fields = self._fields
+        if fields.get(name) == "list":
+            raise Refused(f"'{name}' is a list; read it with len({name}), or as in any(i.FIELD > 1 for i in {name})")
         if name in fields:
             return Node("field", fields[name], value=name)
         self.used.add(name)
-        if name in FACTS:
+        facts = self.declared.facts
+        if name in facts:
             if not self.facts:
                 raise Refused(f"'{name}' is learnt after the transaction, so it can be used {FACTS_ONLY}")
-            return Node("fact", FACTS[name], value=name)
+            return Node("fact", facts[name], value=name)
         if name in self.features:
             return self._feature(self.features[name])
         noun = self.declared.nouns.get(name)
@@ -152,43 +167,72 @@ class Scope:
             raise Refused(f"'{self.source}' events have no field '{name}'; declare it under 'events'")
         if noun in _USAGE:
             raise Refused(f"'{name}' is a {noun}{_USAGE[noun].format(name)}")
-        known = [*fields, *self._named("feature"), *self._named("model"), *(FACTS if self.facts else ())]
+        known = [*fields, *self._named("feature"), *self._named("model"), *(facts if self.facts else ())]
         raise self._unknown(name, "name", known, "; declare a field under 'fields', and put text in quotes")
 
-    def columns(self, table: str) -> dict[str, Type]:
+    def items(self, name: str) -> dict[str, FieldType] | None:
+        """None if this is no list."""
+        items = self._schema.items.get(name)
+        return items.by_name if items else None
+
+    def columns(self, table: str) -> dict[str, FieldType]:
         self.used.add(table)
-        if table not in self.declared.tables:
+        if table not in self.declared.reference.tables:
             raise self._not_a("table", table)
-        return self.declared.tables[table]
+        return self.declared.reference.tables[table]
+
+    def cell(self, table: str, column: str, key: Node) -> Node:
+        reference, name = self.declared.reference, f"{table}.{column}"
+        kind = reference.tables[table][column]
+        if table not in reference.managed_tables:
+            return Node("cell", kind, (key,), reference.spelt_as(name, self._spelling(key)))
+        row = self._managed(TABLE_PREFIX + table, key, "string")
+        return Node("column", kind, (row,), name) if row else Node("constant", kind)
 
     def membership(self, name: str, entry: Node) -> Node:
         self.used.add(name)
         if name in self.declared.lookups:
-            return Node("listed", "bool", (entry,), name)
-        if name not in self.declared.managed:
+            return Node("listed", "bool", (entry,), self.declared.reference.spelt_as(name, self._spelling(entry)))
+        if name not in self.declared.reference.managed_lists:
             raise self._not_a("list", name)
+        return self._managed(name, entry, "bool") or Node("among", "bool", (entry,))
+
+    def _managed(self, name: str, key: Node, kind: Type) -> Node | None:
+        """What Redis is asked of a list or a table. None if the key is always null."""
         if self.early:
-            raise Refused(f"{self.early} is needed before Redis is read, so it cannot use the managed list '{name}'")
-        reads = self.reads([entry])
-        if reads.obstacle:
-            raise Refused(f"what is looked up in a managed list cannot depend on {reads.obstacle}")
-        if reads.facts:
-            raise Refused(f"what is looked up in a managed list cannot depend on the fact '{min(reads.facts)}'")
-        if entry.type == "null":
-            return Node("among", "bool", (entry,))
-        self.expr(entry)
-        return Node("managed", "bool", (entry,), name)
+            raise Refused(f"{self.early} is needed before Redis is read, so it cannot use the {managed_noun(name)}")
+        reads = self.reads([key])
+        fact = reads.facts and f"the fact '{min(reads.facts)}'"
+        if obstacle := reads.obstacle or fact or (key.in_loop and "a list's item"):
+            noun = managed_noun(name).partition(" '")[0]
+            raise Refused(f"what is looked up in a {noun} cannot depend on {obstacle}")
+        if key.type == "null":
+            return None
+        self.expr(key)
+        self.by_address[name] = self.by_address.get(name, True) and self._spelling(key) == "ip"
+        return Node("managed", kind, (key,), name)
+
+    def _spelling(self, key: Node) -> str | None:
+        """Says so if the key is a field that is always given one spelling."""
+        key = self.inline(key) or key
+        if key.op == "field" and key.name in self._schema.addresses:
+            return "ip"
+        return "currency" if (key.op, key.name, self.source) == ("field", "currency", None) else None
 
     def why_impossible(self, test: Node) -> str | None:
         subject = test.args[0] if test.args else test
         if test.op == "is null" and subject.op == "field" and self.source is None:
             required = subject.name in self.declared.always_present
             return f"'{subject.name}' is never null: every transaction has it" if required else None
-        return why_impossible(test, lambda name: self.features[name].aggregate, self.source is None)
+        return why_impossible(test, lambda name: self.features[name].aggregate, self._spelling)
 
     @property
-    def _fields(self) -> dict[str, Type]:
-        return self.declared.fields if self.source is None else self.declared.events[self.source] or {}
+    def _schema(self) -> Schema:
+        return self.declared.transaction if self.source is None else self.declared.events[self.source] or Schema((), ())
+
+    @property
+    def _fields(self) -> dict[str, FieldType]:
+        return self.declared.fields if self.source is None else self._schema.by_name
 
     def _feature(self, feature: Feature) -> Node:
         name, reads = feature.name, feature.reads

@@ -5,7 +5,7 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from velocheck_rules.checking.scope import MAX_INLINED, Scope
+from velocheck_rules.checking.scope import MAX_INLINED, Scope, managed_noun
 from velocheck_rules.diagnostics import RuleError
 from velocheck_rules.language.codegen import Generator, variable
 from velocheck_rules.language.printer import canonical
@@ -15,7 +15,7 @@ from velocheck_rules.values import Value
 
 Condition = Callable[[Mapping[str, Value]], bool | None]
 Lookup = Callable[[Mapping[str, Value]], Value]
-_CLASSES = {"string": (str,), "number": (int, Decimal), "bool": (bool,), "time": (int,)}
+_CLASSES = {"string": (str,), "number": (int, Decimal), "bool": (bool,), "time": (int,), "list": (str,)}
 
 
 def condition(text: str, scope: Scope) -> Condition:
@@ -23,9 +23,10 @@ def condition(text: str, scope: Scope) -> Condition:
     if not text.strip() or len(text) > MAX_INLINED:
         raise RuleError([document.at(0, f"a condition has from 1 to {MAX_INLINED:,} characters")])
     item, report = Item(document, 0, text, len(text)), Report()
-    node = replace(scope, report=report, used=set()).check(item, "bool", "when")
+    node = replace(scope, report=report, used=set(), by_address={}).check(item, "bool", "when")
     for name in node.names("managed") if node else ():
-        report.error(item, f"past decisions do not record what was in the managed list '{name}'", text.find(name))
+        at = text.find(name.rpartition(":")[2])
+        report.error(item, f"past decisions do not record what was in the {managed_noun(name)}", at)
     report.raise_errors()
     assert node is not None
     return _on_named_values(node, scope)
@@ -36,7 +37,7 @@ def lookups(when: Node, scope: Scope) -> dict[str, Lookup]:
     found, roots = {}, [when]
     for root in roots:
         for node in root.walk():
-            if node.op in ("cell", "listed") and not node.names("managed"):
+            if node.op in ("cell", "listed") and not (node.in_loop or node.names("managed")):
                 found[canonical(node)] = node
             elif node.op == "feature" and (behind := scope.features[node.name].node) and behind not in roots:
                 roots.append(behind)
@@ -48,12 +49,12 @@ def _on_named_values(node: Node, scope: Scope) -> Callable[[Mapping[str, Value]]
     for leaf in node.walk():
         if leaf.op in ("field", "feature"):
             local = out.fresh()
-            out.add(f"{local} = {out.constant(_typed)}(values.get({out.constant(leaf.value)}), {leaf.type!r})")
+            out.add(f"{local} = {out.constant(of_type)}(values.get({out.constant(leaf.value)}), {leaf.type!r})")
             out.known[leaf] = variable(local)
     out.add(f"return {out.code(node).or_none}")
     return out.finish("condition", "values")
 
 
-def _typed(value: Value, kind: Kind) -> Value:
+def of_type(value: Value, kind: Kind) -> Value:
     """Gives null for a value of the wrong type, which a decision under an earlier rule set may hold."""
     return value if type(value) in _CLASSES[kind] else None

@@ -3,68 +3,95 @@
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
+from typing import NamedTuple
 
 from velocheck_rules.checking.rules import CheckedRule
 from velocheck_rules.checking.scope import Feature, Scope
+from velocheck_rules.compile.rollout import is_live
 from velocheck_rules.language import numbers
 from velocheck_rules.language.codegen import COUNT_DIGITS, Code, Generator, variable
 from velocheck_rules.language.tree import Node
 from velocheck_rules.parts import Verdict
 from velocheck_rules.times import format_time
-from velocheck_rules.values import Value
+from velocheck_rules.values import Number, Value
 
 _BITS = {"review": 1, "challenge": 2, "block": 4, "allow": 8}
-_DECISIONS = ("allow", "review", *["challenge"] * 2, *["block"] * 4, *["allow"] * 8)
-"""The decision for each combination of _BITS."""
+_DECISIONS = ("allow", "review", *["challenge"] * 2, *["block"] * 4)
+"""The decision for each combination of _BITS that lacks `allow`."""
 _BY_SEVERITY = ("allow", "review", "challenge", "block")
 _COUNTS = ("count", "distinct")
+_MOST_POINTS = 10**14 - 1
 _NULL = Code("None", ("False",))
 
 
-def evaluator(
-    scope: Scope, rules: Sequence[CheckedRule], shown: Sequence[Feature], listed: Mapping[Node, int] | None
-) -> Callable[..., Verdict]:
-    """`listed` places each managed-list test in the argument of that name. Without it, the function is for when Redis
-    cannot be read, and takes only the row."""
-    degraded = listed is None
-    active = {i: r for i, r in enumerate(rules) if r.rule.mode != "off" and not (degraded and r.reads_redis)}
+class Stage(NamedTuple):
+    """The rules that run at one time, by their index, with all that they may read."""
+
+    scope: Scope
+    rules: Mapping[int, CheckedRule]
+    thresholds: Mapping[str, Node]
+    shown: Sequence[Feature]
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [*(node for rule in self.rules.values() for node in rule.nodes), *self.thresholds.values()]
+
+
+def evaluator(stage: Stage, listed: Mapping[Node, int] | None) -> Callable[..., Verdict]:
+    """`listed` places each read of a managed list or table in the argument of that name. Without it, the function is
+    for when Redis cannot be read, and takes only the row."""
+    scope, degraded = stage.scope, listed is None
+    stage = stage._replace(rules={i: rule for i, rule in stage.rules.items() if not (degraded and rule.reads_redis)})
     features = [f for f in scope.features.values() if not f.reads.facts]
     computed = [f for f in features if not (degraded and f.reads.redis)]
-    roots = [*(rule.when for rule in active.values()), *(f.node for f in computed if f.node)]
-    writer = _Writer(Generator(scope.declared.lookups, roots), scope, degraded)
-    writer.read_row()
+    writer = _Writer(stage, [f.node for f in computed if f.node], degraded)
     if listed is None:
         writer.out.known |= {feature.reference: _NULL for feature in features if feature.reads.redis}
+        writer.out.known |= {node: _NULL for root in stage.nodes for node in root.walk() if node.op == "managed"}
     else:
-        writer.read_redis([feature for feature in shown if feature.aggregate], listed)
+        writer.read_aggregates([feature for feature in stage.shown if feature.aggregate])
+        writer.read_listed(listed)
     for feature in computed:
         writer.compute(feature)
-    writer.out.add("fired = []", "shadow = []", "additions = []", "score = actions = 0")
-    whole_scores = all(isinstance(rule.rule.score, int) for rule in active.values())
-    for index, rule in active.items():
-        writer.rule(index, rule, whole_scores)
-    writer.decide(shown, whole_scores)
-    return writer.out.finish("evaluate", "row" if degraded else "row, aggregates, listed, warming")
+    return writer.decide("row" if degraded else "row, aggregates, listed, warming")
+
+
+def feedback_evaluator(stage: Stage, listed: Mapping[Node, int]) -> Callable[..., Verdict]:
+    """Features are taken as they were, and are not worked out again. Any field may be null, since it may be newer."""
+    of_facts = [feature for feature in stage.scope.features.values() if feature.reads.facts]
+    writer = _Writer(stage, [f.node for f in of_facts if f.node], degraded=False, present=frozenset())
+    out = writer.out
+    locals_ = map(variable, out.unpack("features", len(stage.shown)))
+    out.known |= dict(zip((feature.reference for feature in stage.shown), locals_, strict=True))
+    for name, kind in stage.scope.declared.facts.items():
+        fact = Node("fact", kind, value=name)
+        out.known[fact] = out.read_fact(fact)
+    writer.read_listed(listed)
+    for feature in of_facts:
+        writer.compute(feature)
+    return writer.decide("row, features, facts, listed, warming")
 
 
 class _Writer:
-    def __init__(self, out: Generator, scope: Scope, degraded: bool) -> None:
-        self.out = out
-        self._declared = scope.declared
-        self._present = scope.declared.always_present
-        self._degraded = degraded
-
-    def read_row(self) -> None:
+    def __init__(
+        self, stage: Stage, features: Sequence[Node], degraded: bool, present: frozenset[str] | None = None
+    ) -> None:
+        self._stage, self._declared, self._degraded = stage, stage.scope.declared, degraded
+        self._present = self._declared.always_present if present is None else present
+        self.out = Generator(self._declared.lookups, [*(rule.when for rule in stage.rules.values()), *features])
+        self._whole_scores = all(isinstance(checked.rule.score, int) for checked in stage.rules.values())
         fields = self._declared.fields
         for (name, kind), local in zip(fields.items(), self.out.unpack("row", len(fields)), strict=True):
             self.out.known[Node("field", kind, value=name)] = variable(local, nullable=name not in self._present)
 
-    def read_redis(self, aggregates: Sequence[Feature], listed: Mapping[Node, int]) -> None:
+    def read_aggregates(self, aggregates: Sequence[Feature]) -> None:
         for feature, local in zip(aggregates, self.out.unpack("aggregates", len(aggregates)), strict=True):
             assert feature.aggregate is not None
             agg, keyed = feature.aggregate.agg, all(key.text in self._present for key in feature.aggregate.lookup)
             nullable = not (keyed and agg in (*_COUNTS, "sum"))
             self.out.known[feature.reference] = variable(local, nullable, COUNT_DIGITS if agg in _COUNTS else None)
+
+    def read_listed(self, listed: Mapping[Node, int]) -> None:
         answers = self.out.unpack("listed", len(set(listed.values())))
         self.out.known |= {test: variable(answers[index]) for test, index in listed.items()}
 
@@ -78,36 +105,56 @@ class _Writer:
             out.add(f"{local} = {out.constant(feature.model)}({inputs})")
             out.known[feature.reference] = variable(local)
 
-    def rule(self, index: int, checked: CheckedRule, whole_scores: bool) -> None:
-        out, rule = self.out, checked.rule
-        hit = self._hit(index, checked.reason)
-        live = [f"fired.append({hit})"]
-        if rule.score:
-            points = out.constant(rule.score)
-            live.append(f"score += {points}" if whole_scores else f"score = {out.constant(_add)}(score, {points})")
-        if rule.action:
-            live.append(f"actions |= {_BITS[rule.action]}")
-        if checked.entry and not self._degraded and rule.mode != "shadow":
-            live.append(f"if entry := {out.code(checked.entry).or_none}: additions.append(({index}, entry))")
-        body = [f"shadow.append({hit})"] if rule.mode == "shadow" else live
-        if rule.mode == "warm-up" and rule.aggregates:
-            ready = f"if {out.constant(rule.aggregates)}.isdisjoint(warming):"
-            body = [ready, *_indented(live), f"else: shadow.append({hit})"]
-        out.add(f"if {out.holds(checked.when)}:", *_indented(body))
-
-    def decide(self, shown: Sequence[Feature], whole_scores: bool) -> None:
-        out = self.out
-        if not whole_scores:
+    def decide(self, parameters: str) -> Callable[..., Verdict]:
+        out, stage = self.out, self._stage
+        finals = frozenset(index for index, checked in stage.rules.items() if checked.rule.final)
+        has_points = any(checked.score for checked in stage.rules.values())
+        out.add("fired = []", "shadow = []", "additions = []", "score = actions = finals = 0")
+        out.add(*["points = {}"] * has_points)
+        for index, checked in stage.rules.items():
+            self._rule(index, checked)
+        if not self._whole_scores:
             out.add(f"score = {out.constant(numbers.tidy)}(score)")
-        for action, level in self._declared.thresholds.items():
-            out.add(f"if score >= {out.constant(level)}: actions |= {_BITS[action]}")
+        for action, level in stage.thresholds.items():
+            code = out.code(level)
+            out.add(f"if {' and '.join([*code.guards, f'score >= {code.text}'])}: actions |= {_BITS[action]}")
+        standing = f"[each for each in additions if each[0] in {out.constant(finals)}]" if finals else "[]"
+        out.add(f"if actions >= {_BITS['allow']}: actions, additions = finals, {standing}")
         mildest = self._declared.settings.on_failure if self._degraded else "allow"
         decisions = out.constant(tuple(max(decision, mildest, key=_BY_SEVERITY.index) for decision in _DECISIONS))
-        values = "".join(f"{out.known[feature.reference].text}, " for feature in shown)
-        parts = (
-            f"{decisions}[actions], score, fired, shadow, ({values}), [] if actions >= {_BITS['allow']} else additions"
-        )
+        values = "".join(f"{out.known[feature.reference].text}, " for feature in stage.shown)
+        parts = f"{decisions}[actions], score, fired, shadow, ({values}), additions, {'points' if has_points else None}"
         out.add(f"return {out.constant(partial(tuple.__new__, Verdict))}(({parts}))")
+        return out.finish("evaluate", parameters)
+
+    def _rule(self, index: int, checked: CheckedRule) -> None:
+        out, rule = self.out, checked.rule
+        hit, body = self._hit(index, checked.reason), []
+        live = [f"fired.append({hit})"]
+        if checked.score:
+            body.append(f"points[{index}] = {out.constant(_bounded)}({out.code(checked.score).or_none})")
+        if rule.score:
+            points = f"points[{index}]" if checked.score else out.constant(rule.score)
+            live.append(
+                f"score += {points}" if self._whole_scores else f"score = {out.constant(_add)}(score, {points})"
+            )
+        if rule.action:
+            live += [f"{name} |= {_BITS[rule.action]}" for name in ["actions", *["finals"] * rule.final]]
+        if checked.entry and not self._degraded and rule.mode != "shadow":
+            live.append(f"if entry := {out.code(checked.entry).or_none}: additions.append(({index}, entry))")
+        provisos = []
+        if rule.mode == "warm-up" and rule.aggregates:
+            provisos.append(f"{out.constant(rule.aggregates)}.isdisjoint(warming)" if not self._degraded else "False")
+        if rule.rollout is not None:
+            key = ", ".join(out.code(part).or_none for part in checked.rollout_key)
+            provisos.append(f"{out.constant(partial(is_live, rule.id, rule.rollout))}({key})")
+        if rule.mode == "shadow":
+            body.append(f"shadow.append({hit})")
+        elif provisos:
+            body += [f"if {' and '.join(provisos)}:", *_indented(live), f"else: shadow.append({hit})"]
+        else:
+            body += live
+        out.add(f"if {out.holds(checked.when)}:", *_indented(body))
 
     def _hit(self, index: int, reason: Sequence[str | Node]) -> str:
         out = self.out
@@ -123,6 +170,11 @@ class _Writer:
 
 
 _add = numbers.EXACT.add
+
+
+def _bounded(points: Number | None) -> Number:
+    """What an expression scores has the limits of a written score, so that it can be stored and exported."""
+    return numbers.tidy(numbers.round_to(max(-_MOST_POINTS, min(points or 0, _MOST_POINTS)), 14)) or 0
 
 
 def _indented(lines: Sequence[str]) -> list[str]:

@@ -25,7 +25,7 @@ def extractor(schema: Schema, nodes: Sequence[Node], lookups: Lookups, pinned: M
         if node.op == "field":
             out.known[node] = variable(fields[node.name])
         elif node.op == "fact":
-            out.known[node] = out.store(variable(f"facts[{Facts._fields.index(node.name)}]"))
+            out.known[node] = out.read_fact(node)
     for node in sorted((node for node in needed if node in pinned), key=lambda node: node.depth):
         today, digest, local = out.code(node).or_none, out.constant(pinned[node]), out.fresh()
         out.add(f"{local} = pins[{digest}] if pins and {digest} in pins else {today}")
@@ -37,7 +37,7 @@ def extractor(schema: Schema, nodes: Sequence[Node], lookups: Lookups, pinned: M
 
 def pinned_lookups(aggregates: Iterable[Aggregate]) -> dict[Node, str]:
     """The table and list reads that feedback must see as the transaction did, each with its key in Pins."""
-    exprs = (expr for a in aggregates if a.where and a.where.facts for expr in (*a.by, a.of, a.where) if expr)
+    exprs = (expr for a in aggregates if a.facts for expr in (*a.by, a.of, a.where, a.marker) if expr)
     return {
         node: hashlib.blake2b(f"{node.type} {canonical(node)}".encode(), digest_size=6).hexdigest()
         for expr in exprs
@@ -46,7 +46,8 @@ def pinned_lookups(aggregates: Iterable[Aggregate]) -> dict[Node, str]:
 
 
 def _lookups(node: Node) -> Iterator[Node]:
-    if node.op in ("cell", "listed") and not node.names("fact"):
+    reads_items = node.op == "each" and any(part.in_loop and part.op in ("cell", "listed") for part in node.walk())
+    if (reads_items or node.op in ("cell", "listed")) and not (node.in_loop or node.names("fact")):
         yield node
     else:
         for arg in node.args:

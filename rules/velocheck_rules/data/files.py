@@ -1,7 +1,8 @@
 """The files that a rule set names: tables, lists and models."""
 
 import hashlib
-from collections.abc import Callable, Hashable
+import re
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
@@ -9,16 +10,21 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from velocheck_rules.data.models import Model, ModelError
+from velocheck_rules.data.ranges import Networks, RangeColumn, Ranges
+from velocheck_rules.diagnostics import quoted
+from velocheck_rules.language.addresses import parse_network
 from velocheck_rules.syntax.documents import Item, Report
 from velocheck_rules.values import Type, Value
-from velocheck_tabular import FileError, read_list, read_table
+from velocheck_tabular import FileError, LookupFile
 
 T = TypeVar("T")
+_find_note = re.compile(r"^;|\s[;#]\s").search
 
 
 @dataclass(eq=False)
 class _Content(Generic[T]):
     value: T
+    notes: Sequence[str]
 
 
 _in_use: WeakValueDictionary[Hashable, _Content[Any]] = WeakValueDictionary()
@@ -39,24 +45,38 @@ class DataFiles:
         self._report = report
         self._held: list[_Content[Any]] = []
 
-    def table(self, item: Item, key: str, columns: dict[str, Type]) -> dict[str, dict[str, Value]] | None:
+    def table(
+        self, item: Item, key: str, columns: dict[str, Type], encoding: str | None
+    ) -> dict[str, dict[str, Value]] | None:
         """Each column's cells by key."""
 
-        def by_column(path: Path) -> dict[str, dict[str, Value]]:
-            rows = read_table(path, key, columns)
+        def by_column(file: LookupFile) -> dict[str, dict[str, Value]]:
+            rows = file.table(key, columns)
             return {
                 name: dict(zip(rows, map(itemgetter(i), rows.values()), strict=True)) for i, name in enumerate(columns)
             }
 
-        return self._read(item, ("table", key, *columns.items()), by_column)
+        return self._read(item, ("table", key, *columns.items()), by_column, encoding)
 
-    def entries(self, item: Item) -> dict[str, Value] | None:
-        return self._read(item, "list", lambda path: dict.fromkeys(iter(read_list(path))))
+    def ranges(
+        self, item: Item, bounds: Sequence[str], columns: dict[str, Type], encoding: str | None
+    ) -> dict[str, RangeColumn] | None:
+        purpose = ("ranges", *bounds, *columns.items())
+        ranges = self._read(item, purpose, lambda file: Ranges(file.name, file.rows(bounds, columns)), encoding)
+        return None if ranges is None else {name: RangeColumn(ranges, at) for at, name in enumerate(columns)}
+
+    def entries(self, item: Item, encoding: str | None) -> dict[str, Value] | None:
+        return self._read(item, "list", _plain_entries, encoding)
+
+    def networks(self, item: Item, encoding: str | None) -> Networks | None:
+        return self._read(item, "networks", lambda file: Networks(file.name, file.entries(noted=True)), encoding)
 
     def model(self, item: Item, inputs: int) -> Model | None:
-        return self._read(item, ("model", inputs), lambda path: Model(path.read_bytes(), inputs))
+        return self._read(item, ("model", inputs), lambda file: Model(file.path.read_bytes(), inputs))
 
-    def _read(self, item: Item, purpose: Hashable, parse: Callable[[Path], T]) -> T | None:
+    def _read(
+        self, item: Item, purpose: Hashable, parse: Callable[[LookupFile], T], encoding: str | None = None
+    ) -> T | None:
         if "\0" in item.text:
             self._report.error(item, "a file name cannot hold a NUL character")
             return None
@@ -67,10 +87,11 @@ class DataFiles:
                 self._report.error(item, f"there is no file {path}; paths are relative to the rule file")
                 return None
             digest = self.digests[item.text] = _digest(path)
-            identity = (purpose, digest, *path.suffixes)
+            identity = (purpose, digest, encoding, *path.suffixes)
             content: _Content[T] | None = _in_use.get(identity)
             if content is None:
-                content = _Content(parse(path))
+                file = LookupFile(path, encoding)
+                content = _Content(parse(file), list(file.notes))
                 if _digest(path) != digest:
                     self._report.error(item, f"{path} changed while it was being read")
                     return None
@@ -81,8 +102,21 @@ class DataFiles:
             self._report.error(item, str(error))
         else:
             self._held.append(content)
+            for note in content.notes:
+                self._report.warning(item, f"{item.text}: {note}")
             return content.value
         return None
+
+
+def _plain_entries(file: LookupFile) -> dict[str, Value]:
+    entries: dict[str, Value] = dict.fromkeys(entry for _, entry in file.entries())
+    if network := next((entry for entry in entries if "/" in entry and parse_network(entry)), None):
+        cause = f"{quoted(network)} matches only that very text, and no address within it"
+        file.notes.setdefault(f"{cause}; to match addresses, add 'match: network'")
+    if noted := next(filter(_find_note, entries), None):
+        cause = f"all of {quoted(noted)} is one entry, its note too"
+        file.notes.setdefault(f"{cause}; remove the notes, or for addresses add 'match: network'")
+    return entries
 
 
 def _digest(path: Path) -> str:

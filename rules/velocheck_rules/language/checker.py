@@ -7,11 +7,12 @@ from itertools import pairwise
 from typing import Protocol
 
 from velocheck_rules.diagnostics import quoted, suggest
-from velocheck_rules.language import numbers
+from velocheck_rules.language import held, numbers
 from velocheck_rules.language.functions import FUNCTIONS, VARIADIC, network, zone_names
 from velocheck_rules.language.parser import TOO_DEEP, ExpressionError, Parsed, unquote
+from velocheck_rules.language.text import compile_pattern
 from velocheck_rules.language.tree import MAX_DEPTH, NULL, Kind, Node
-from velocheck_rules.values import Type
+from velocheck_rules.values import FieldType, Type
 
 _WORDS = {"true": Node("constant", "bool", value=True), "false": Node("constant", "bool", value=False), "null": NULL}
 _OPERATORS: dict[type[ast.AST], str] = {
@@ -19,6 +20,8 @@ _OPERATORS: dict[type[ast.AST], str] = {
     **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
 }
 NOUNS = {"string": "a string", "number": "a number", "bool": "true or false", "time": "a time", "null": "null"}
+NOUNS["list"] = "a list"
+_LOOP = "any(i.quantity > 3 for i in items)"
 
 
 class Refused(Exception):
@@ -26,10 +29,12 @@ class Refused(Exception):
 
 
 class Names(Protocol):
-    """What the names in one expression mean. The first three methods raise Refused."""
+    """What the names in one expression mean. All but `why_impossible` raise Refused."""
 
     def value(self, name: str) -> Node: ...
-    def columns(self, table: str) -> dict[str, Type]: ...
+    def items(self, name: str) -> dict[str, FieldType] | None: ...
+    def columns(self, table: str) -> dict[str, FieldType]: ...
+    def cell(self, table: str, column: str, key: Node) -> Node: ...
     def membership(self, name: str, entry: Node) -> Node: ...
     def why_impossible(self, test: Node) -> str | None: ...
 
@@ -66,6 +71,7 @@ class _Checker:
         self._error = error
         self._warning = warning
         self._depth = 0
+        self._loop: tuple[str, dict[str, FieldType]] | None = None
 
     def visit(self, tree: ast.expr) -> Node:
         self._depth += 1
@@ -105,6 +111,12 @@ class _Checker:
                 condition = self._typed(test, "bool", "'if'")
                 kind, branches = self._alike([then, otherwise], "the two results of 'if'")
                 return Node("if", kind, (condition, *branches))
+            case ast.Call(ast.Name() as function, [ast.GeneratorExp() as generator], []):
+                return self._each(function, generator)
+            case ast.Attribute(ast.Name() as item) if self._loop and self.parsed.token(item) == self._loop[0]:
+                return self._item(tree, self._loop[1])
+            case ast.GeneratorExp() | ast.ListComp():
+                return self._fail(tree, f"'for' goes only inside any, all or sum, as in {_LOOP}")
             case ast.Call(ast.Name() as function, args, []):
                 return self._call(function, args)
             case ast.Attribute(ast.Subscript(ast.Name() as table, key)):
@@ -153,11 +165,13 @@ class _Checker:
         try:
             return self._names.value(token)
         except Refused as refusal:
+            if self._loop and token == self._loop[0]:
+                return self._fail(tree, f"'{token}' is a whole item; read one of its fields, as in {token}.FIELD")
             return self._fail(tree, str(refusal))
 
     def _chain(self, tree: ast.Compare) -> Node:
         tests = []
-        left = self.visit(tree.left)
+        left = (isinstance(tree.ops[0], ast.Is | ast.IsNot) and self._list(tree.left)) or self.visit(tree.left)
         for op, (before, after) in zip(tree.ops, pairwise([tree.left, *tree.comparators]), strict=True):
             if type(op) in _OPERATORS:
                 right = self.visit(after)
@@ -217,10 +231,51 @@ class _Checker:
         if column not in columns:
             hint = suggest(column, columns, f"; it has {', '.join(columns)}")
             return self._fail(offset, f"table '{name}' declares no column {quoted(column)}{hint}")
-        return Node("cell", columns[column], (row,), f"{name}.{column}")
+        try:
+            return self._names.cell(name, column, row)
+        except Refused as refusal:
+            return self._fail(table, str(refusal))
+
+    def _list(self, tree: ast.expr) -> Node | None:
+        name = self.parsed.token(tree)
+        return None if self._names.items(name) is None else Node("field", "list", value=name)
+
+    def _each(self, function: ast.Name, generator: ast.GeneratorExp) -> Node:
+        name, (loop, *more) = self.parsed.token(function), generator.generators
+        if name not in held.FOLDS:
+            return self._fail(function, f"'for' goes only inside any, all or sum, as in {_LOOP}")
+        if more or self._loop:
+            return self._fail(function, "one 'for' cannot stand inside another; make a feature of the inner one")
+        if not (item := self.parsed.token(loop.target)).isidentifier() or item in _WORDS:
+            return self._fail(loop.target, f"'for' needs a name for the item, as in {_LOOP}")
+        items = self._list(loop.iter)
+        if items is None:
+            known = self.visit(loop.iter) is not NULL or not self.failed
+            return self._fail(loop.iter, "'for' needs a field of the type list" if known else "")
+        kind: Type = "number" if name == "sum" else "bool"
+        self._loop = item, self._names.items(items.name) or {}
+        term = self._typed(generator.elt, kind, f"{name}()")
+        for condition in loop.ifs:
+            left_out = Node("constant", kind, value=0 if name == "sum" else name == "all")
+            term = Node("if", kind, (self._typed(condition, "bool", "'if'"), term, left_out))
+        self._loop = None
+        return Node("each", kind, (items, term), name)
+
+    def _item(self, tree: ast.Attribute, fields: dict[str, FieldType]) -> Node:
+        offset, name = self.parsed.column(tree)
+        if name not in fields:
+            hint = suggest(name, fields, f"; they have {', '.join(fields)}")
+            return self._fail(offset, f"the items declare no field {quoted(name)}{hint}")
+        return Node("item", fields[name], value=name)
 
     def _call(self, tree: ast.Name, args: list[ast.expr]) -> Node:
         name = self.parsed.token(tree)
+        if name == "len" and len(args) == 1 and (items := self._list(args[0])):
+            return Node("call", "number", (items,), name)
+        if name in held.FOLDS:
+            return self._fail(tree, f"{name}() goes over the items of a list, as in {_LOOP}")
+        if name == "concat" and len(args) > 1:
+            return Node("call", "string", tuple(self._typed(arg, "string", "concat()") for arg in args), name)
         if name in VARIADIC:
             kind, nodes = self._alike(args, f"the arguments of {name}()")
             if len(args) < 2:
@@ -234,6 +289,8 @@ class _Checker:
         if not 0 <= len(function.parameters) - len(args) <= function.optional:
             return self._fail(tree, f"wrong number of arguments; write {function.usage}")
         nodes = tuple(self._typed(arg, kind, f"{name}()") for arg, kind in zip(args, function.parameters, strict=False))
+        if name == "matches" and nodes[1].op != "constant":
+            return self._fail(args[1], "a pattern is written out in quotes, so that it can be checked")
         if len(nodes) == 2 and nodes[1].op == "constant" and (fault := _bad_constant(name, nodes[1])):
             return self._fail(args[1], fault)
         return Node("call", function.result, nodes, name)
@@ -246,6 +303,13 @@ def _bad_constant(function: str, argument: Node) -> str | None:
         return unknown_zone(argument.name)
     if function == "in_cidr" and network(argument.name) is None:
         return f"{quoted(argument.name)} is not a CIDR block such as 10.0.0.0/8"
+    if function == "subnet" and not (isinstance(argument.value, int) and 0 <= argument.value <= 128):
+        return "subnet() needs a whole number of bits, from 0 to 128"
+    if function == "matches":
+        try:
+            compile_pattern(argument.name)
+        except ValueError as error:
+            return f"this is not an RE2 pattern: {error}"
     if function == "round" and not isinstance(argument.value, int):
         return "round() needs a whole number of places"
     return None

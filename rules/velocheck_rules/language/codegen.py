@@ -7,17 +7,25 @@ For `amount / average > 5` as a condition, where only `average` may be null, it 
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
+from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from velocheck_rules.language import numbers
+from velocheck_rules.language import held, numbers, text
 from velocheck_rules.language.functions import FUNCTIONS, among
 from velocheck_rules.language.tree import ARITHMETIC, COMPARISONS, Node
-from velocheck_rules.values import Value
+from velocheck_rules.values import BUILT_IN_FACTS, Value
 
-Lookups = Mapping[str, Mapping[str, Value]]
+
+class Search(Protocol):
+    """Networks, or a column of ranges: a key finds what holds it."""
+
+    def get(self, key: str, /) -> Value: ...
+
+
+Lookups = Mapping[str, dict[str, Value] | Search]
 """The content of each list by its name, and of each table column by "table.column"."""
 
 COUNT_DIGITS = 19
@@ -100,6 +108,17 @@ class Generator:
         self.add(f"{name} = {code.or_none}")
         return variable(name, bool(code.guards), code.digits)
 
+    def read_held(self, mapping: str, node: Node) -> Code:
+        """An item's field or a declared fact, from the mapping that this source gives."""
+        value = f"{mapping}.get({self.constant(node.value)})"
+        return self.store(variable(f"{self.constant(held.typed)}({value}, {self.constant(node.type)})"))
+
+    def read_fact(self, node: Node) -> Code:
+        """From the argument `facts`."""
+        if node.name not in BUILT_IN_FACTS:
+            return self.read_held("facts.declared", node)
+        return self.store(variable(f"facts[{list(BUILT_IN_FACTS).index(node.name)}]"))
+
     def finish(self, name: str, parameters: str) -> Callable[..., Any]:
         source = "\n    ".join([f"def {name}({parameters}):", *self._lines])
         exec(compile(source, f"<rules: {name}>", "exec"), self._globals)
@@ -149,12 +168,14 @@ class Generator:
     def _build(self, node: Node) -> Code:
         if node.op == "constant":
             return self._literal(node.value)
+        if node.op == "each":
+            return self._each(node)
         if node.op == "if":
             condition = self.holds(node.args[0])
             then, otherwise = self.code(node.args[1]), self.code(node.args[2])
-            text = f"({then.or_none} if {condition} else {otherwise.or_none})"
+            source = f"({then.or_none} if {condition} else {otherwise.or_none})"
             digits = _most_digits([then, otherwise])
-            return self._maybe_null(text, digits) if then.guards or otherwise.guards else Code(text, (), digits)
+            return self._maybe_null(source, digits) if then.guards or otherwise.guards else Code(source, (), digits)
         if node.op == "among" and all(item.op == "constant" and item.value is not None for item in node.args[1:]):
             value = self.code(node.args[0])
             items = self.constant(frozenset(item.value for item in node.args[1:]))
@@ -170,6 +191,15 @@ class Generator:
                 return Code(f"(not ({' and '.join(first.guards)}))" if first.guards else "False")
             case "among":
                 return self._partial(among, [first, *(Code(item.or_none) for item in args[1:])])
+            case "listed" | "cell" if not isinstance(self._lookups[node.name], dict):
+                return self._partial(self._lookups[node.name].get, args)
+            case "column":
+                return self._partial(partial(held.cell, column=node.name.partition(".")[2], kind=node.type), args)
+            case "call" if node.args[0].type == "list":
+                return Code(self._apply(held.count_items, args), first.guards, COUNT_DIGITS)
+            case "call" if node.name == "matches" and node.args[1].value is not None:
+                pattern = Code(self.constant(text.compile_pattern(node.args[1].name)))
+                return Code(self._apply(text.matches, [first, pattern]), first.guards)
             case "listed":
                 return Code(f"({first.text} in {self.constant(self._lookups[node.name])})", first.guards)
             case "cell":
@@ -181,6 +211,19 @@ class Generator:
                 return Code(f"({left} {op} {right})", _guards(args))
         assert node.op in (*ARITHMETIC, "negate"), node.op
         return self._arithmetic(node, args)
+
+    def _each(self, node: Node) -> Code:
+        """The term is a function of its own. What is the same for every item is worked out here, once."""
+        items, term = node.args
+        inner, outer = Generator(self._lookups, [term]), list(dict.fromkeys(_outside_the_loop(term)))
+        inner.known |= dict(zip(outer, map(variable, inner.unpack("outer", len(outer))), strict=True))
+        for part in term.walk():
+            if part.op == "item":
+                inner.known[part] = inner.read_held("item", part)
+        inner.add(f"return {inner.code(term).or_none}")
+        values = Code(f"({''.join(f'{self.code(part).or_none}, ' for part in outer)})")
+        fold = partial(held.over_items, node.name, inner.finish("each", "item, outer"))
+        return self._partial(fold, [self.code(items), values])
 
     def _literal(self, value: Value) -> Code:
         if value is None:
@@ -207,8 +250,8 @@ class Generator:
         if op != "/" and (longest := _most_digits(args)) is not None:
             digits = sum(arg.digits or 0 for arg in args) if op == "*" else longest + 1
             if digits <= numbers.DIGITS:
-                text = f"(-{args[0].text})" if op == "negate" else f"({args[0].text} {op} {args[1].text})"
-                return Code(text, _guards(args), digits)
+                source = f"(-{args[0].text})" if op == "negate" else f"({args[0].text} {op} {args[1].text})"
+                return Code(source, _guards(args), digits)
         result = self.fresh()
         call = f"{self.constant(_DECIMAL[op])}({', '.join(self._matched(node, args))})"
         return Code(result, (*_guards(args), f"({result} := {call}).is_finite()"))
@@ -229,6 +272,8 @@ class Generator:
             if all(arg.guards for arg in args):
                 return Code(result, (f"({found})",), _most_digits(args))
             return Code(f"({result} if {found} else None)", (), _most_digits(args))
+        if name == "concat":
+            return self._partial(text.concat, args)
         if name in ("min", "max"):
             return Code(self._apply(min if name == "min" else max, args), _guards(args), _most_digits(args))
         function = FUNCTIONS[name]
@@ -245,9 +290,17 @@ class Generator:
         result = self._maybe_null(self._apply(function, args), digits)
         return result._replace(guards=(*_guards(args), *result.guards))
 
-    def _maybe_null(self, text: str, digits: int | None = None) -> Code:
+    def _maybe_null(self, source: str, digits: int | None = None) -> Code:
         name = self.fresh()
-        return Code(name, (f"({name} := {text}) is not None",), digits)
+        return Code(name, (f"({name} := {source}) is not None",), digits)
+
+
+def _outside_the_loop(node: Node) -> Iterator[Node]:
+    if node.in_loop:
+        for arg in node.args:
+            yield from _outside_the_loop(arg)
+    elif node.op != "constant":
+        yield node
 
 
 def _guards(args: Sequence[Code]) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from importlib import resources
 from zoneinfo import ZoneInfo
 
-from velocheck_rules.language import numbers
+from velocheck_rules.language import addresses, numbers, text
 from velocheck_rules.times import DAY_MS
 from velocheck_rules.values import Number, Type, Value
 
@@ -127,6 +127,16 @@ FUNCTIONS = {
     "seconds_between": Function(seconds_between, "seconds_between(time, time)", ("time", "time"), "number", total=True),
     "km_between": Function(km_between, "km_between(lat1, lon1, lat2, lon2)", ("number",) * 4, "number"),
     "in_cidr": Function(in_cidr, "in_cidr(ip, block)", ("string", "string"), "bool"),
+    "subnet": Function(
+        addresses.subnet, "subnet(ip, bits) or subnet(ip, bits, ipv6_bits)", ("string", "number", "number"), "string", 1
+    ),
+    "upper": Function(str.upper, "upper(text)", ("string",), "string", total=True),
+    "trim": Function(str.strip, "trim(text)", ("string",), "string", total=True),
+    "matches": Function(text.matches, "matches(text, pattern)", ("string", "string"), "bool", total=True),
+    "email_domain": Function(text.email_domain, "email_domain(text)", ("string",), "string"),
+    "substring": Function(text.substring, "substring(text, start, length)", ("string", "number", "number"), "string"),
+    "number": Function(text.number, "number(text)", ("string",), "number"),
+    "similarity": Function(text.similarity, "similarity(text, text)", ("string", "string"), "number", total=True),
 }
-VARIADIC = ("min", "max", "coalesce")
+VARIADIC = ("min", "max", "coalesce", "concat")
 """These take two or more values of one type, and give that type."""

@@ -76,10 +76,17 @@ class Parsed:
 
 
 def names_in(text: str) -> list[str]:
-    """The words of an expression, in order, other than those of functions and columns."""
+    """The words of an expression, in order, other than those of functions, columns and a list's items."""
     tokens = [match for match in _TOKEN.finditer(text) if match.lastgroup != "space"]
     texts = ["", *(match[0] for match in tokens), ""]
-    found = (m[0] for i, m in enumerate(tokens) if m.lastgroup == "word" and texts[i] != "." and texts[i + 2] != "(")
+    found = (
+        match[0]
+        for i, match in enumerate(tokens)
+        if match.lastgroup == "word"
+        and texts[i] != "."
+        and texts[i + 2] not in ("(", ".")
+        and (texts[i], texts[i + 2]) != ("for", "in")
+    )
     return list(dict.fromkeys(found))
 
 
@@ -97,7 +104,8 @@ def _mask(text: str) -> str:
             pieces.append(" " * len(token))
             continue
         _check_token(token, offset, kind)
-        is_operand = kind != "symbol" and token not in _KEYWORDS
+        # `for` is a keyword only where no name could stand, so a field may have that name.
+        is_operand = kind != "symbol" and token not in _KEYWORDS and not (token == "for" and after_operand)
         if is_operand and after_operand:
             raise ExpressionError(offset, "an operator or a comma is missing before this")
         after_operand = is_operand or token in (")", "]")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from velocheck_rules.language.numbers import plain
 from velocheck_rules.language.tree import Node
 
-_SELF_CONTAINED = ("constant", "field", "fact", "feature", "cell", "call")
+_SELF_CONTAINED = ("constant", "field", "fact", "feature", "cell", "call", "column", "each", "item")
 
 
 def canonical(node: Node) -> str:
@@ -18,12 +18,19 @@ def canonical(node: Node) -> str:
         case "field" | "fact" | "feature":
             return node.name
         case "cell":
-            table, column = node.name.split(".")
+            table, column = node.name.partition("|")[0].split(".")
             return f"{table}[{canonical(args[0])}].{column}"
+        case "column":
+            table, column = node.name.split(".")
+            return f"{table}[{canonical(args[0].args[0])}].{column}"
+        case "item":
+            return f"item.{node.name}"
+        case "each":
+            return f"{node.name}({canonical(args[1])} for item in {canonical(args[0])})"
         case "call":
             return f"{node.name}({', '.join(map(canonical, args))})"
         case "listed" | "managed":
-            return f"{_operand(args[0])} in {node.name}"
+            return f"{_operand(args[0])} in {node.name.partition('|')[0]}"
         case "among":
             return f"{_operand(args[0])} in [{', '.join(sorted(set(map(canonical, args[1:]))))}]"
         case "if":

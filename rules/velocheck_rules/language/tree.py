@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from velocheck_rules.values import Type, Value
+from velocheck_rules.values import FieldType, Value
 
 MAX_DEPTH = 50
-Kind = Type | Literal["null"]
+Kind = FieldType | Literal["null"]
 ARITHMETIC = ("+", "-", "*", "/", "%")
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
@@ -22,12 +22,16 @@ class Node:
     | field, fact, feature        | its name         |                       |
     | cell                        | "table.column"   | the key               |
     | listed, managed             | the list's name  | the entry             |
+    | column                      | "table.column"   | the managed row       |
+    | each                        | any, all or sum  | the list, the term    |
+    | item                        | its field's name |                       |
     | among                       |                  | the value, the items  |
     | if                          |                  | condition, then, else |
     | call                        | the function     | its arguments         |
     | and, or, not, is null, negate, + - * / %, == != < <= > >= | | the operands |
 
-    `size` is a lower bound on the length of the printed text, known without walking shared nodes again.
+    `size` is a lower bound on the length of the printed text, known without walking shared nodes again. A node that
+    is `in_loop` differs from item to item. The name of a `cell` or `listed` may end in `|` and its keys' spelling.
     """
 
     op: str
@@ -36,12 +40,15 @@ class Node:
     value: Value = None
     depth: int = field(init=False, compare=False)
     size: int = field(init=False, compare=False)
+    in_loop: bool = field(init=False, compare=False)
     _hash: int = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
         own_size = len(self.value) if isinstance(self.value, str) else 1
         object.__setattr__(self, "depth", 1 + max((arg.depth for arg in self.args), default=0))
         object.__setattr__(self, "size", max(own_size, 1) + sum(arg.size for arg in self.args))
+        in_loop = self.op == "item" or (self.op != "each" and any(arg.in_loop for arg in self.args))
+        object.__setattr__(self, "in_loop", in_loop)
         object.__setattr__(self, "_hash", hash((self.op, self.type, self.args, self.value)))
 
     def __hash__(self) -> int:

@@ -3,6 +3,7 @@
 Scalars arrive as the strings that were typed, so each type here converts from a string.
 """
 
+import codecs
 import json
 import re
 from decimal import Decimal
@@ -43,6 +44,12 @@ def _span(value: object) -> int:
     raise ValueError("this duration must be more than zero")
 
 
+def _silence(value: object) -> int:
+    if 0 < (ms := parse_duration(_text(value))) <= MAX_ARCHIVE_MS:
+        return ms
+    raise ValueError("this duration must be more than zero, and at most 3653d (ten years)")
+
+
 def _archive_span(value: object) -> int:
     if 0 < (ms := parse_duration(_text(value))) <= MAX_ARCHIVE_MS:
         return ms
@@ -56,6 +63,34 @@ def _points(value: object) -> Number | None:
     return tidy(Decimal(text))
 
 
+def _points_or_expression(value: object) -> Number | str | None:
+    text = _text(value)
+    return _points(text) if re.fullmatch(r"[+-]?[0-9.,]+", text) else text
+
+
+def _percent(value: object) -> Number | None:
+    if not re.fullmatch(r"100(\.0{1,4})?|[0-9]{1,2}(\.[0-9]{1,4})?", text := _text(value)):
+        raise ValueError(f"{quoted(text)} is not a number from 0 to 100, with at most 4 decimal places")
+    return tidy(Decimal(text))
+
+
+def _path(value: object) -> tuple[str, ...]:
+    steps = tuple(map(_text, value)) if isinstance(value, list) else tuple(_text(value).split("."))
+    if not (0 < len(steps) <= 20 and all(steps)):
+        raise ValueError("a path has 1 to 20 steps, as in card.holder.name, or [data, card.bin] if a key holds a dot")
+    if isinstance(value, str) and re.search(r"^\$\.|\[[0-9*]+\]", value):
+        raise ValueError("a path has only dots between its steps, as in accounts.0.id")
+    return steps
+
+
+def _encoding(value: object) -> str:
+    try:
+        "".encode(codecs.lookup(text := _text(value)).name)
+    except LookupError:
+        raise ValueError("expected the name of an encoding, such as cp1250, mac_roman or shift_jis") from None
+    return text
+
+
 def _rule_id(value: object) -> str:
     if not re.fullmatch(_RULE_ID, text := _text(value)):
         raise ValueError("a rule id has up to 100 letters, digits and _ . : - and no spaces, as in card-velocity")
@@ -67,7 +102,7 @@ def _listed(value: object) -> object:
 
 
 def _shape(value: object) -> str:
-    return "<mapping>" if isinstance(value, dict) else "<scalar>"
+    return "<mapping>" if isinstance(value, dict) else "<list>" if isinstance(value, list) else "<scalar>"
 
 
 _SCALAR: dict[str, Any] = {"type": ["string", "number", "boolean"]}
@@ -79,13 +114,17 @@ Names = Annotated[
 ]
 Duration = Annotated[int, PlainValidator(_duration), _DURATION]
 Span = Annotated[int, PlainValidator(_span), _DURATION]
-Points = Annotated[Number, PlainValidator(_points), WithJsonSchema({"type": "number"})]
+Points = Annotated[Number | str, PlainValidator(_points_or_expression), WithJsonSchema({"type": ["number", "string"]})]
+Percent = Annotated[Number, PlainValidator(_percent), WithJsonSchema({"type": "number", "minimum": 0, "maximum": 100})]
+Steps = Annotated[tuple[str, ...], PlainValidator(_path), WithJsonSchema({"type": ["string", "array"]})]
+Encoding = Annotated[str, PlainValidator(_encoding), WithJsonSchema({"type": "string"})]
+Declared = Literal["string", "number", "bool", "time", "ip"]
 RuleId = Annotated[str, PlainValidator(_rule_id), WithJsonSchema({"type": ["string", "integer"]})]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Version = Annotated[Literal["1"], WithJsonSchema({"const": 1})]
 Action = Literal["allow", "review", "challenge", "block"]
 Exact = Literal["count", "sum", "avg", "min", "max", "stddev", "distinct", "first", "last"]
-Sketch = Literal["approx_distinct", "approx_frequency", "approx_seen"]
+Sketch = Literal["approx_distinct", "approx_frequency", "approx_seen", "approx_percentile", "first_seen"]
 
 
 class Spec(BaseModel):
@@ -102,6 +141,15 @@ class SettingsSpec(Spec):
     )
     deadline: Span = Field("100ms", validate_default=True, description="The longest wait for Redis.")
     on_failure: Action = Field("allow", description="The mildest decision that a degraded answer may give.")
+    decimals: dict[str, Annotated[int, Field(ge=0, le=18)]] = Field(
+        default_factory=dict, description="For amount_minor: the decimal places of currencies, where not ISO 4217's."
+    )
+
+
+class FieldSpec(Spec):
+    type: Literal[Declared, "list"] | None = Field(None, description="A built-in field needs none.")
+    path: Steps | None = Field(None, description="Where it is in the payload, as in card.holder.name or items.0.id.")
+    fields: dict[str, Any] | None = Field(None, min_length=1, description="The fields of a list's items.")
 
 
 class ThresholdsSpec(Spec):
@@ -113,11 +161,16 @@ class ThresholdsSpec(Spec):
 class ListSpec(Spec):
     file: Text | None = Field(None, description="A file with one entry a line, relative to the rule file.")
     managed: bool = Field(False, description="Held in Redis, and changed through the API or by a rule.")
+    match: Literal["exact", "network"] = Field("exact", description="With network, entries are addresses and networks.")
+    encoding: Encoding | None = Field(None, description="That of the file, if it is not Unicode.")
 
 
 class TableSpec(Spec):
-    file: Text = Field(description="A CSV file, relative to the rule file.")
-    key: Text = Field(description="The column that rows are looked up by.")
+    file: Text | None = Field(None, description="A CSV file, relative to the rule file.")
+    key: Text | None = Field(None, description="The column that rows are looked up by.")
+    range: Names | None = Field(None, description="In place of key: the columns of the lowest and highest key.")
+    managed: bool = Field(False, description="Held in Redis, and changed through the API.")
+    encoding: Encoding | None = Field(None, description="That of the file, if it is not Unicode.")
     columns: dict[str, Type] = Field(min_length=1, description="The columns to read, with their types.")
 
 
@@ -129,6 +182,13 @@ class WindowSpec(Spec):
     since: Text | None = Field(None, description="The events after the last one for which this is true.")
     within: Span | None = Field(None, description="The furthest that the window reaches back.")
     timezone: Text = Field("UTC", description="The zone of a tumbling window, such as Europe/Lisbon.")
+    offset: int = Field(0, ge=0, le=400, description="A tumbling window is the period this many before the present.")
+
+
+_Window = Annotated[
+    Annotated[Span, Tag("<scalar>")] | Annotated[WindowSpec, Tag("<mapping>")] | Annotated[list[Span], Tag("<list>")],
+    Discriminator(_shape),
+]
 
 
 class AggregateSpec(Spec):
@@ -136,7 +196,7 @@ class AggregateSpec(Spec):
     of: Text | None = Field(None, description="The expression aggregated; not with count.")
     by: Names = Field(description="The key. [] is one key for all traffic.")
     where: Text | None = Field(None, description="Only events for which this is true.")
-    window: Annotated[Annotated[Span, Tag("<scalar>")] | Annotated[WindowSpec, Tag("<mapping>")], Discriminator(_shape)]
+    window: _Window | None = Field(None, description="A list of durations makes a feature for each: NAME_1h, NAME_7d.")
     delay: Duration | None = Field(None, description="A sliding window ends this long before the transaction.")
     include_current: bool = Field(True, description="Whether the transaction counts in its own value.")
     source: Text | None = Field(None, alias="from", description="An event type to aggregate, in place of transactions.")
@@ -144,6 +204,10 @@ class AggregateSpec(Spec):
     error: float | None = Field(None, gt=0, lt=1, description="The error allowed to approx_frequency or approx_seen.")
     confidence: float | None = Field(None, gt=0, le=0.999999, description="How surely approx_frequency is in 'error'.")
     capacity: int | None = Field(None, ge=1, le=10_000_000, description="How many values approx_seen is sized for.")
+    p: Percent | None = Field(None, description="The percentile that approx_percentile gives; 50 is the median.")
+    forget_after: Annotated[int, PlainValidator(_silence), _DURATION] | None = Field(
+        None, description="first_seen forgets a key that has been silent for this long."
+    )
 
 
 class ModelSpec(Spec):
@@ -157,6 +221,11 @@ class AddToSpec(Spec):
     duration: Span | None = Field(None, alias="for", description="How long the entry stays; for ever if left out.")
 
 
+class RolloutSpec(Spec):
+    percent: Percent = Field(description="The share of keys for which the rule is live.")
+    by: Names = Field(min_length=1, description="The key. One value is always on the same side.")
+
+
 class RuleSpec(Spec):
     id: RuleId
     when: Text = Field(description="The rule fires when this is true.")
@@ -166,6 +235,13 @@ class RuleSpec(Spec):
     description: Text | None = None
     add_to: AddToSpec | None = None
     mode: Literal["live", "shadow", "off", "warm-up"] = "live"
+    stage: Literal["transaction", "feedback"] = Field("transaction", description="When the rule runs.")
+    rollout: RolloutSpec | None = Field(None, description="Live for a share of the traffic, and shadow for the rest.")
+    final: bool = Field(False, description="Its action stands even if an allow rule fires.")
+    tags: Names = Field(default_factory=list, max_length=20, description="Given with the hit.")
+
+
+_Fields = dict[str, Declared | FieldSpec]
 
 
 class FileSpec(Spec):
@@ -173,8 +249,9 @@ class FileSpec(Spec):
 
     version: Version = "1"
     settings: SettingsSpec | None = None
-    fields: dict[str, Type] | None = Field(None, description="Optional fields of a transaction, with their types.")
-    events: dict[str, dict[str, Type]] | None = Field(None, description="Other event types, with their fields.")
+    fields: _Fields | None = Field(None, description="Optional fields of a transaction, with their types.")
+    facts: dict[str, Type] | None = Field(None, description="More facts for feedback to set, with their types.")
+    events: dict[str, _Fields] | None = Field(None, description="Other event types, with their fields.")
     lists: dict[str, list[Text] | ListSpec] | None = Field(None, description="Read as: x in name")
     tables: dict[str, TableSpec] | None = Field(None, description="Read as: name[key].column")
     features: dict[str, Text | AggregateSpec] | None = Field(None, description="Expressions and aggregates.")

@@ -9,15 +9,16 @@ from pydantic_core import ErrorDetails
 
 from velocheck_rules.diagnostics import nearest, one_of, quoted, suggest
 from velocheck_rules.syntax.documents import Item, Report
-from velocheck_rules.syntax.spec import AddToSpec, Spec, WindowSpec
+from velocheck_rules.syntax.spec import AddToSpec, RolloutSpec, Spec, WindowSpec
 
 S = TypeVar("S", bound=Spec)
-_NESTED: dict[object, type[Spec]] = {"<mapping>": WindowSpec, "add_to": AddToSpec}
+_NESTED: dict[object, type[Spec]] = {"<mapping>": WindowSpec, "add_to": AddToSpec, "rollout": RolloutSpec}
 _EXPECTED = {
     "model_type": "keys with values, as in {key: value}",
     "dict_type": "keys with values, as in {key: value}",
     "list_type": "a list, as in [a, b]",
     "too_short": "at least one entry",
+    "too_long": "at most 20 entries",
     **dict.fromkeys(("bool_type", "bool_parsing"), "true or false"),
     **dict.fromkeys(("int_type", "int_parsing", "int_parsing_size"), "a whole number"),
     **dict.fromkeys(("float_type", "float_parsing", "finite_number"), "a number"),
@@ -84,6 +85,7 @@ def _describe(fault: ErrorDetails, model: type[Spec], item: Item, report: Report
         report.error(item.keys[str(path[-1])], unknown_key(str(path[-1]), keys_of(model)))
     elif not any(nearest(key, keys_of(model)) == path[-1] for key in item.mapping):
         hint = "; write 'by: []' for one key over all traffic" if path[-1] == "by" else ""
+        hint = hint if model is not RolloutSpec else ""
         report.error(item, f"'{path[-1]}' is missing{hint}")
 
 

@@ -5,13 +5,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from velocheck.answers import from_json
 from velocheck.archive import index
 from velocheck.archive.rows import audit_term, what_changed
 from velocheck.archive.schema import entries
 from velocheck.engine.admin.lists import shown
 from velocheck.engine.records.notes import ErasureNote, ListNote, Note, ReportNote, SetupNote, read_note
 from velocheck.reports import AuditEntry, AuditPage
-from velocheck_rules import format_time
+from velocheck_rules import TABLE_PREFIX, format_time
 from velocheck_state import Entry
 
 
@@ -32,6 +33,9 @@ def audit_page(connection: sa.Connection, what: str | None, before: int | None, 
 def _entry(note: Note) -> AuditEntry:
     parts: tuple[Any, Any, Any] = ({}, None, None)
     match note:
+        case ListNote() if note.list.startswith(TABLE_PREFIX):
+            before, after = (each and from_json(each.note or "{}") for each in (note.before, note.after))
+            parts = ({"table": note.list.removeprefix(TABLE_PREFIX), "key": note.entry}, before, after)
         case ListNote():
             parts = ({"list": note.list, "entry": note.entry}, _listed(note.before), _listed(note.after))
         case ReportNote():
@@ -47,4 +51,6 @@ def _listed(entry: Entry | None) -> dict[str, str | None] | None:
     if entry is None:
         return None
     listed = shown(entry)
-    return {"added": listed.added, "expires": listed.expires, "rule": listed.rule}
+    return {"added": listed.added, "expires": listed.expires, "rule": listed.rule} | (
+        {"note": entry.note} if entry.note else {}
+    )

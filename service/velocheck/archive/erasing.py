@@ -112,16 +112,10 @@ class Erasing:
             if isinstance(note, ListNote) and erased.is_text(note.entry):
                 note.entry, (note.before, note.after) = (
                     None,
-                    (each and replace(each, text="") for each in (note.before, note.after)),
+                    (each and replace(each, text="", note=None) for each in (note.before, note.after)),
                 )
             elif isinstance(note, ReportNote):
-                note.facts, note.before = (
-                    {
-                        name: None if name == "status_reason" and erased.is_text(fact) else fact
-                        for name, fact in facts.items()
-                    }
-                    for facts in (note.facts, note.before)
-                )
+                note.facts, note.before = erased.blanked(note.facts), erased.blanked(note.before)
                 if payment and erased.is_in(payment.fields):
                     note.claim = without_field(payment.made_by, payment.claim, erased.field)
             values = {"content": to_json(note)}

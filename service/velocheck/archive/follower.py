@@ -70,7 +70,7 @@ class Follower:
         self._rules = BoundRules(ruleset, self._state, Mode(self._clock, replay=False, remember=True))
         self._catalog.add(self._rules.description)
         self._rulesets = {ruleset.id: ruleset, **dict(list(self._rulesets.items())[: _RULESETS_KEPT - 1])}
-        self._unseeded = set(ruleset.managed_lists)
+        self._unseeded = set(ruleset.managed)
         self.note_setup("rules", {"ruleset": ruleset.id}, None)
 
     def note_setup(self, what: str, after: dict[str, Any], by: str | None) -> None:

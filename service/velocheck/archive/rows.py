@@ -4,9 +4,10 @@ from functools import lru_cache
 from typing import Any
 
 from velocheck.answers import to_json
+from velocheck.engine.admin.traces import is_free_text
 from velocheck.engine.records.archived import Archived, Search
 from velocheck.engine.records.notes import TEXT, ErasureNote, ListNote, Note, ReportNote, SetupNote, term
-from velocheck_rules import Value
+from velocheck_rules import TABLE_PREFIX, Value
 
 AMOUNT_SCALE, AMOUNT_LIMB = 10_000, 2**30
 """Amounts are added as whole ten-thousandths, in two parts, since a database's own sum would overflow."""
@@ -53,7 +54,7 @@ def what_changed(note: Note) -> str | None:
     """The note's `what` in the audit trail, if it belongs there."""
     match note:
         case ListNote():
-            return "list"
+            return "table" if note.list.startswith(TABLE_PREFIX) else "list"
         case ErasureNote():
             return "erasure"
         case SetupNote():
@@ -63,8 +64,8 @@ def what_changed(note: Note) -> str | None:
 
 def terms_of_note(note: Note) -> list[int]:
     found = [audit_term(), audit_term(what)] if (what := what_changed(note)) else []
-    if isinstance(note, ReportNote) and (reason := note.facts.get("status_reason")):
-        found.append(_common_term(TEXT, reason))
+    if isinstance(note, ReportNote):
+        found += [_common_term(TEXT, fact) for name, fact in note.facts.items() if is_free_text(name, fact)]
     return [*found, term(TEXT, note.entry)] if isinstance(note, ListNote) else found
 
 

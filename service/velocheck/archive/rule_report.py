@@ -34,8 +34,9 @@ def rule_report(
         )
 
     for rule in active:
-        if rule["mode"] != "off":
-            result(rule["id"], rule["mode"] == "shadow", rule["action"])
+        if rule["mode"] != "off" and "stage" not in rule:
+            for shadow in {rule["mode"] == "shadow", rule["mode"] == "shadow" or "rollout" in rule}:
+                result(rule["id"], shadow, rule["action"])
     report = RulesReport(format_time(period.from_ms), format_time(period.to_ms), period.merchant_id, [], 0, {}, 0, {})
     for rules, code, fraud, count, high, low in connection.execute(query.group_by(*groups)):
         (live, shadows), currency, amount = from_json(rules), code.decode(), int(high) * AMOUNT_LIMB + int(low)

@@ -48,12 +48,12 @@ class Scan:
             active = setup and self.entries.description(connection, setup["ruleset"])
             return rule_report(connection, period, active.public["rules"] if active else [], (now_ms - keep_ms) * 1000)
 
-    def list_changes(self, before: int) -> Iterator[ListNote]:
-        """Those before this `seq`, oldest first."""
+    def list_changes(self, before: int, what: str) -> Iterator[ListNote]:
+        """Those to a "list" or to a "table" before this `seq`, oldest first."""
         low, _ = self.extent()
         while True:
             with self.reading() as connection:
-                seqs = index.oldest(connection, audit_term("list"), low, before - 1, PAGE)
+                seqs = index.oldest(connection, audit_term(what), low, before - 1, PAGE)
                 query = sa.select(entries.c.content).where(entries.c.seq.in_(seqs)).order_by(entries.c.seq)
                 notes = list(map(read_note, connection.scalars(query)))
             if not seqs:

@@ -57,7 +57,8 @@ class ArchivedRecording(Recording):
         """The lists come first, as they stood. Entries older than the archive are in no change that it has."""
         began_ms = self._scan.extent()[0] // 1000
         yield from (note for note in self._scan.list_entries() if note.by is None and note.at_ms < began_ms)
-        yield from self._scan.list_changes(before=self._first)
+        for what in ("list", "table"):
+            yield from self._scan.list_changes(self._first, what)
         yield from (moment for _, _, moment in self._spool)
 
     def counts(self, row: Row) -> bool:
@@ -81,7 +82,9 @@ class ArchivedRecording(Recording):
                     )
                     if payment and "decision" not in report.facts:
                         facts = {name: fact for name, fact in report.facts.items() if fact is not None}
-                        self._add_note(report.at_ms, entry.seq, Moment(self._row(payment, namesakes, 0), facts))
+                        self._add_note(
+                            report.at_ms, entry.seq, Moment(self._row(payment, namesakes, 0), facts, report.at_ms)
+                        )
                 elif entry.kind == Kind.CHANGE and _is_by_hand(note := read_note(entry.content)):
                     self._add_note(note.at_ms, entry.seq, note)
 

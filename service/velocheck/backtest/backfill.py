@@ -17,14 +17,14 @@ async def backfill(engine: Engine, recording: Recording, event_type: str | None,
     """Returns how many rows added to some history."""
     ruleset = engine.ruleset
     make_body = recording.body_maker(ruleset.events[event_type] if event_type else ruleset.transaction)
-    places = {name: index for name in FACTS if not event_type and (index := recording.index(name)) is not None}
+    make_facts = recording.facts_maker(() if event_type else [*FACTS, *ruleset.facts.names])
     numbered = recording.index("id") is None
 
     def item(row: Row) -> tuple[Body, Body]:
         body = make_body(row)
         if numbered:  # Row numbers repeat from file to file, so the id also holds the time.
             body["id"] = f"row-{row[1]}-{row[0]}"
-        return body, {name: row[3][index] for name, index in places.items() if row[3][index] is not None}
+        return body, make_facts(row)
 
     filling, rows, added = engine.backfill(event_type), recording.rows(), 0
     if numbered and (grown := filling.needing_ids(recording.first, recording.last)):

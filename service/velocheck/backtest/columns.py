@@ -1,52 +1,97 @@
 """Which column of a file gives which field, and what to suggest when none does."""
 
 import difflib
+import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from velocheck_rules import Type
+from velocheck_rules import FieldType
 from velocheck_tabular import Column, FileError, Sheet, quoted, units
 from velocheck_tabular.headers import bare
 
-FACTS: dict[str, Type] = {"fraud": "bool", "status": "string", "status_reason": "string"}
+FACTS: dict[str, FieldType] = {"fraud": "bool", "status": "string", "status_reason": "string"}
 
 _HINTS = {
-    "id": ("transactionid", "transnum", "transid", "txid", "txnid", "paymentid"),
-    "timestamp": ("datetime", "datetranstime", "createdat", "created", "timestamp", "date", "time"),
+    "id": ("transactionid", "pspreference", "transnum", "transid", "txid", "txnid", "paymentid"),
+    "timestamp": (
+        "purchasetime",
+        "transactiontime",
+        "datetime",
+        "datetranstime",
+        "createdat",
+        "created",
+        "timestamp",
+        "date",
+        "time",
+    ),
     "amount": ("amount", "amt", "betrag", "montant", "price", "total", "value"),
-    "card_id": ("cardnumber", "cardno", "ccnum", "card", "customer", "account", "user"),
+    "card_id": ("fingerprint", "cardnumber", "cardno", "ccnum", "card", "customer", "account", "user"),
     "merchant_id": ("merchant", "terminal", "store", "shop", "payee"),
     "fraud": ("isfraud", "txfraud", "fraud", "chargeback", "label"),
 }
+_NOT_HINTED = {
+    "timestamp": "signup|regist|birth|expir|zone",
+    "card_id": "amount|brand|type|country|balance|name$",
+    "amount": "currency|balance|refunded|authorized",
+}
+_ZONE_COLUMN = re.compile(".*timezone|tz|zone|utcoffset").fullmatch
+_EXPORTED = ("ruleset", "decision", "received", "transaction.amount")
+"""A file with these columns is one that `velocheck export` wrote."""
 
 
 class Field(NamedTuple):
     name: str
-    type: Type
+    type: FieldType
 
 
 class UnknownField(Exception):
-    """A `--map` for a field that the rules do not have."""
+    """An option names a field that the rules do not have. The arguments are the cause and the option."""
 
 
-def check_mapping(mapping: Mapping[str, str], known: Collection[str]) -> None:
+def check_mapping(
+    mapping: Collection[str], known: Collection[str], flag: str = "--map", form: str = "FIELD=COLUMN"
+) -> None:
     for name in mapping:
         if name not in known:
             near = difflib.get_close_matches(name, known, 1, 0.5)
             hint = f"did you mean {near[0]}?" if near else f"the fields are {', '.join(known)}"
-            raise UnknownField(f"{quoted(name)} is not a field of the rules (the form is FIELD=COLUMN); {hint}")
+            raise UnknownField(f"{quoted(name)} is not a field of the rules (the form is {form}); {hint}", flag)
 
 
-def expected_names(fields: Sequence[Field], mapping: Mapping[str, str]) -> list[str]:
-    return [name for field in fields for name in Column(mapping.get(field.name, field.name), field.type).names]
+def expected_names(fields: Sequence[Field], mapping: Mapping[str, str], paths: Mapping[str, str]) -> list[str]:
+    names = [name for field in fields for name in Column(mapping.get(field.name, field.name), field.type).names]
+    return [*names, *paths.values(), *(f"{part}.{name}" for name, _ in fields for part in ("transaction", "facts"))]
+
+
+def is_export(sheet: Sheet) -> bool:
+    return all(name in sheet.columns for name in _EXPORTED)
+
+
+def _own_columns(
+    sheet: Sheet, names: Collection[str], facts: Collection[str], paths: Mapping[str, str]
+) -> dict[str, str]:
+    """Where each field is, if no `--map` says: at its path, or else under its name."""
+    if is_export(sheet):
+        places = {name: [f"{'facts' if name in facts else 'transaction'}.{name}"] for name in names}
+        places |= {"id": ["id"], "timestamp": ["timestamp"], "amount_minor": []}
+    else:
+        places = {name: [*filter(None, [paths.get(name)]), name] for name in names}
+        if "amount_minor" in paths and sheet.has(paths["amount_minor"]):
+            places["amount"] = []
+    return {name: found for name, own in places.items() if (found := next(filter(sheet.has, own), None))}
 
 
 def choose_columns(
-    sheet: Sheet, fields: Sequence[Field], required: Collection[str], mapping: Mapping[str, str]
+    sheet: Sheet,
+    fields: Sequence[Field],
+    required: Collection[str],
+    mapping: Mapping[str, str],
+    paths: Mapping[str, str],
+    facts: Collection[str],
 ) -> dict[Field, Column]:
     """The column of each field that has one, in the order of `fields`. An empty mapping leaves a field unread."""
-    sources = {name: name for name, _ in fields if sheet.has(name)} | dict(mapping)
+    sources = _own_columns(sheet, dict(fields), facts, paths) | dict(mapping)
     needed = set(required)
     amount = mapping.get("amount") or (not mapping.get("amount_minor") and sources.get("amount"))
     if "amount" in needed and not amount and sources.get("amount_minor"):
@@ -69,9 +114,12 @@ def choose_columns(
     absent = [name for name in dict(fields) if name in needed and not sources.get(name)]
     if absent:
         maps = " ".join(_suggested_flag(name, free) for name in absent)
+        others = "".join(filter(None, (_other_candidates(name, free) for name in absent)))
+        if "amount" not in absent and not mapping.keys() & {"amount", "amount_minor"} and may_be_minor(sheet):
+            others += f"If amounts are in minor units, as Stripe's are, add {_map_flag('amount_minor', 'amount')}\n"
         raise FileError(
             f"{sheet.name}: has no column for {', '.join(absent)}. Its columns are {sheet.list_columns()}.\n"
-            f"Say which is which, perhaps: {maps}\n"
+            f"Say which is which, perhaps: {maps}\n{others}"
             "A field can also be made of several columns: --map 'card_id={User}-{Card}'"
         )
     if "fraud" in dict(fields) and "fraud" not in sources and (label := _suggest("fraud", free)):
@@ -83,6 +131,22 @@ def choose_columns(
             elif field.name == "amount" and "amount" in required:
                 _check_unit(sheet, header, mapped="amount" in mapping, has_currency=bool(sources.get("currency")))
     return chosen
+
+
+def may_be_minor(sheet: Sheet) -> bool:
+    """A program's JSON with a currency often has its amounts in minor units."""
+    return sheet.is_typed and sheet.has("amount") and sheet.has("currency") and not is_export(sheet)
+
+
+def note_unread_zone(sheet: Sheet, columns: Mapping[Field, Column]) -> None:
+    """Call it once the rows have been read."""
+    used = {bare(name) for column in columns.values() for name in column.names}
+    zone = next((name for name in sheet.columns if _ZONE_COLUMN(bare(name)) and bare(name) not in used), None)
+    if zone and sheet.assumed_zone:
+        time = columns[Field("timestamp", "time")].source
+        flag = _map_flag("timestamp", f"{time if '{' in time else f'{{{time}}}'} {{{zone}}}")
+        read_as = sheet.spelling.timezone or "UTC"
+        sheet.notes.setdefault(f"{quoted(zone)} is not read, and times are taken as {read_as}; to use it, pass {flag}")
 
 
 def _check_zone(sheet: Sheet, header: str, mapped: bool) -> None:
@@ -121,6 +185,24 @@ def _map_flag(field: str, column: str) -> str:
     return f"--map {shlex.quote(f'{field}={column}')}"
 
 
+def _candidates(field: str, columns: Sequence[str]) -> list[str]:
+    """The likeliest first."""
+    plausible = [name for name in columns if not re.search(_NOT_HINTED.get(field, "$^"), bare(name))]
+    found = (
+        name
+        for hint in _HINTS.get(field, ())
+        for name in sorted(plausible, key=lambda name: bare(name) != hint)
+        if hint in bare(name)
+    )
+    return list(dict.fromkeys(found))
+
+
+def _other_candidates(field: str, columns: Sequence[str]) -> str:
+    best = _suggest(field, columns) or ""
+    others = [quoted(name) for name in _candidates(field, columns) if name != best and f"{{{name}}}" not in best]
+    return f"Other columns that may give {field}: {', '.join(others[:5])}\n" if others else ""
+
+
 def _suggest(field: str, columns: Sequence[str]) -> str | None:
     if nested := [name for name in columns if bare(name.rpartition(".")[2]) == bare(field)]:
         return nested[0]
@@ -133,8 +215,10 @@ def _suggest(field: str, columns: Sequence[str]) -> str | None:
                 continue
     if field == "card_id" and {"user", "card"} <= by_bare.keys():
         return f"{{{by_bare['user']}}}-{{{by_bare['card']}}}"
-    for hint in _HINTS.get(field, ()):
-        if found := by_bare.get(hint) or next((name for name in columns if hint in bare(name)), None):
-            return found
+    credit, debit = (next((name for name in columns if word in bare(name)), None) for word in ("credit", "debit"))
+    if field == "amount" and credit and debit:
+        return f"{{{credit}}} - {{{debit}}}"
+    if candidates := _candidates(field, columns):
+        return candidates[0]
     near = difflib.get_close_matches(bare(field), by_bare, 1, 0.75)
     return by_bare[near[0]] if near else None

@@ -1,41 +1,72 @@
-"""The columns of a transaction that need more than their type: `amount_minor` and `status`."""
+"""The columns that need more than their type: `amount_minor` and `status`. And doubts about `amount`."""
 
-from collections.abc import Callable, Iterator
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
-from velocheck.backtest.columns import Field
-from velocheck.engine.parsing import STATUSES, Parser
+from velocheck.backtest.columns import Field, may_be_minor
+from velocheck.currencies import minor_places
+from velocheck.engine.parsing import STATUSES, read_amount
 from velocheck.errors import Problem, bad_field
-from velocheck.times import now_ms
-from velocheck_rules import Schema
-from velocheck_tabular import BadRow, quoted
+from velocheck_tabular import BadRow, Sheet, quoted
 
 Read = tuple[int, list[Any]] | BadRow
 """A row's line and values."""
 
-_MONEY = Schema(("id", "timestamp", "amount", "currency"), ("string", "time", "number", "string"))
-_parse_money = Parser(_MONEY, required=(), money=True, clock=now_ms, any_future=True).parse
+_FEWEST_CENTS = 100
 
 
-def converted(file: str, fields: list[Field], rows: Iterator[Read]) -> tuple[list[Field], Iterator[Read]]:
+def converted(
+    sheet: Sheet, fields: list[Field], rows: Iterator[Read], decimals: Mapping[str, int], is_mapped: bool
+) -> tuple[list[Field], Iterator[Read]]:
     """The same rows, with `amount` in the place of `amount_minor`, and no status where it is still pending."""
     at = {field.name: index for index, field in enumerate(fields)}
 
     def to_major(values: list[Any]) -> None:
-        body = {"id": "-", "amount_minor": values[at["amount_minor"]], "currency": values[at["currency"]]}
-        values[at["amount_minor"]] = _parse_money(body)[0][2]
+        body, currency = {"amount_minor": values[at["amount_minor"]]}, values[at["currency"]].upper()
+        values[at["amount_minor"]] = read_amount(body, None, currency, decimals)
 
     def to_status(values: list[Any]) -> None:
         found = values[at["status"]] or "pending"
         if found.lower() not in STATUSES:
-            cause = f"{quoted(found)} is not one of {', '.join(STATUSES)} (--map status= leaves the column unread)"
-            raise bad_field("status", cause)
+            flag = f"--value {shlex.quote(f'status:{found[:60]}=approved')}" if found.isprintable() else "--value"
+            remedy = f"say what each value means, as in {flag}; --map status= leaves the column unread"
+            raise bad_field("status", f"{quoted(found)} is not one of {', '.join(STATUSES)} ({remedy})")
         values[at["status"]] = None if found.lower() == "pending" else found.lower()
 
     if "amount_minor" in at:
         fields = [Field("amount", "number") if field.name == "amount_minor" else field for field in fields]
-        rows = _each(file, rows, to_major)
-    return fields, _each(file, rows, to_status) if "status" in at else rows
+        rows = _each(sheet.name, rows, to_major)
+    elif "currency" in at:
+        rows = _doubting(sheet, rows, at["amount"], at["currency"], decimals, not is_mapped and may_be_minor(sheet))
+    return fields, _each(sheet.name, rows, to_status) if "status" in at else rows
+
+
+def _doubting(
+    sheet: Sheet, rows: Iterator[Read], amount_at: int, currency_at: int, decimals: Mapping[str, int], minor: bool
+) -> Iterator[Read]:
+    """Notes an amount with more decimals than its currency has, and amounts that may all be in `minor` units."""
+    places: dict[str, int | None] = {}
+    is_noted, largest = False, 0
+    for row in rows:
+        yield row
+        if isinstance(row, BadRow) or not (code := row[1][currency_at]):
+            continue
+        if code not in places and len(places) < 1000:
+            places[code] = minor_places(code.upper(), decimals)
+        amount, most = row[1][amount_at], places.get(code)
+        if not isinstance(amount, Decimal):
+            largest = max(largest, amount) if most else largest
+            continue
+        minor = False
+        if not is_noted and most is not None and amount.scaleb(most) % 1:
+            has = f"{code.upper()} has {most or 'no'} decimals"
+            remedy = "" if sheet.is_typed else "; if the mark parts thousands, pass --decimal-mark with the other one"
+            is_noted = not sheet.notes.setdefault(f"line {row[0]} has the amount {amount}, and {has}{remedy}")
+    if minor and largest >= _FEWEST_CENTS:
+        remedy = "if they are minor units, as Stripe's are, pass --map amount_minor=amount"
+        sheet.notes.setdefault(f"every amount is a whole number, and is read in major units; {remedy}")
 
 
 def _each(file: str, rows: Iterator[Read], convert: Callable[[list[Any]], None]) -> Iterator[Read]:

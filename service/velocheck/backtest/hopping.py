@@ -51,7 +51,7 @@ class WatchedRules(_Wrapper):
         self.read: dict[Value, tuple[Sequence[Value], frozenset[str]]] = {}
 
     def evaluate(
-        self, row: Row, aggregates: Sequence[Value], listed: Sequence[bool | None], warming: frozenset[str]
+        self, row: Row, aggregates: Sequence[Value], listed: Sequence[Value], warming: frozenset[str]
     ) -> Verdict:
         self.read[row[0]] = (tuple(aggregates), warming)
         return self._inner.evaluate(row, aggregates, listed, warming)
@@ -63,9 +63,7 @@ class HoppingRules(_Wrapper):
         self.exact = WatchedRules(ruleset)
         self.aggregates = tuple(map(_apart_from_clock, ruleset.aggregates))
         self.true_times: dict[Value, int] = {}
-        self._hops = [
-            isinstance(a.window, Sliding) and not (a.source or a.agg.startswith("approx_")) for a in ruleset.aggregates
-        ]
+        self._hops = [isinstance(a.window, Sliding) and not (a.source or a.is_sketch) for a in ruleset.aggregates]
 
     def extractor(self, source: str | None, exprs: Sequence[Expr]) -> Callable[[Row, Facts, Pins | None], Row]:
         extract = self._inner.extractor(source, exprs)
@@ -81,11 +79,14 @@ class HoppingRules(_Wrapper):
         return self._inner.pins(self._restore(row))
 
     def evaluate(
-        self, row: Row, aggregates: Sequence[Value], listed: Sequence[bool | None], warming: frozenset[str]
+        self, row: Row, aggregates: Sequence[Value], listed: Sequence[Value], warming: frozenset[str]
     ) -> Verdict:
         exact, warming = self.exact.read.get(row[0], (aggregates, warming))
         mixed = [ours if hops else theirs for hops, ours, theirs in zip(self._hops, aggregates, exact, strict=True)]
         return self._inner.evaluate(self._restore(row), mixed, listed, warming)
+
+    def evaluate_feedback(self, row: Row, *rest: Any) -> Verdict:
+        return self._inner.evaluate_feedback(self._restore(row), *rest)
 
     def _restore(self, row: Row) -> Row:
         return (row[0], self.true_times[row[0]], *row[2:])

@@ -2,16 +2,26 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from velocheck.backtest.columns import FACTS, Field, check_mapping, choose_columns, expected_names
+from velocheck.answers import to_json
+from velocheck.backtest.columns import (
+    FACTS,
+    Field,
+    check_mapping,
+    choose_columns,
+    expected_names,
+    is_export,
+    note_unread_zone,
+)
 from velocheck.backtest.conversions import Read, converted
 from velocheck.backtest.progress import Progress
 from velocheck.backtest.spool import Spool
 from velocheck.engine import Record
 from velocheck.engine.records.notes import ListNote
+from velocheck.payloads import Flat
 from velocheck.times import Millis
 from velocheck_rules import RuleSet, Schema
 from velocheck_tabular import BadRow, FileError, Sheet, Spelling, open_sheet, quoted
@@ -36,6 +46,8 @@ class Input:
     mapping: Mapping[str, str] = field(default_factory=dict)
     spelling: Spelling = field(default_factory=Spelling)
     skip_bad_rows: bool = False
+    meanings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By field, what to read for a cell that has some text, in lower case."""
 
 
 class Stretch(NamedTuple):
@@ -47,10 +59,11 @@ class Stretch(NamedTuple):
 
 
 class Moment(NamedTuple):
-    """A transaction to score, or with `facts` a report on it."""
+    """A transaction to score, or with `facts` a report on it, which came at `at_ms`."""
 
     row: Row
     facts: Body | None = None
+    at_ms: int | None = None
 
 
 class Recording:
@@ -76,7 +89,7 @@ class Recording:
         due = next(frauds, None)
         for row in self.rows():
             while due is not None and due[0] + label_delay_ms <= row[0] and due[:2] < row[:2]:
-                yield Moment(due, {"fraud": True})
+                yield Moment(due, {"fraud": True}, due[0] + label_delay_ms)
                 due = next(frauds, None)
             yield Moment(row)
 
@@ -95,7 +108,7 @@ class Recording:
 
         def make(row: Row) -> Body:
             values = row[3]
-            body = {name: values[n] for name, n in places}
+            body = Flat({name: values[n] for name, n in places})
             for name in times:
                 if body[name] is not None:
                     body[name] = Millis(body[name])
@@ -104,6 +117,15 @@ class Recording:
             return body
 
         return make
+
+    def facts_maker(self, names: Collection[str]) -> Callable[[Row], Body]:
+        """Gives those of these facts that a row has."""
+        places = [(known, n) for n, known in enumerate(self.fields) if known.name in names]
+        return lambda row: {
+            name: Millis(row[3][n]) if kind == "time" else row[3][n]
+            for (name, kind), n in places
+            if row[3][n] is not None
+        }
 
     def reject(self, row: Row, cause: str) -> None:
         """Stops at a row that turned out to be bad, or drops it if bad rows are skipped."""
@@ -177,25 +199,32 @@ class Recording:
 
 
 def facts_read(ruleset: RuleSet) -> frozenset[str]:
-    """The later facts that can change one of the rule set's values."""
-    return frozenset(fact for aggregate in ruleset.aggregates if aggregate.where for fact in aggregate.where.facts)
+    """The later facts that can change one of the rule set's values, or make one of its rules run."""
+    read = [each.facts for each in ruleset.aggregates]
+    read += [rule.facts or frozenset({*FACTS, *ruleset.facts.names}) for rule in ruleset.feedback_rules]
+    return frozenset[str]().union(*read)
 
 
 @contextmanager
 def read_transactions(source: Input, rulesets: Sequence[RuleSet], progress: Progress) -> Iterator[Recording]:
     fields = [pair for ruleset in rulesets for pair in _fields(ruleset.transaction)]
     fields += [Field("amount_minor", "number"), Field("fraud", "bool")]
-    check_mapping(source.mapping, [*dict(fields), "status", "status_reason"])
-    fields += [Field(*fact) for fact in FACTS.items() if any(fact[0] in facts_read(ruleset) for ruleset in rulesets)]
+    facts = FACTS | {name: kind for ruleset in rulesets for name, kind in ruleset.facts.by_name.items()}
+    check_mapping(source.mapping, [*dict(fields), *facts])
+    check_mapping(source.meanings, [*dict(fields), *facts], "--value", "FIELD:TEXT=VALUE")
+    fields += [Field(*fact) for fact in facts.items() if any(fact[0] in facts_read(ruleset) for ruleset in rulesets)]
     required = {"timestamp", "amount", *(name for ruleset in rulesets for name in ruleset.settings.required)}
-    with _read(source, list(dict.fromkeys(fields)), required, progress) as recording:
+    paths = {name: path for ruleset in reversed(rulesets) for name, path in ruleset.transaction.paths.items()}
+    schema = replace(rulesets[0].transaction, paths=paths)
+    with _read(source, list(dict.fromkeys(fields)), schema, facts, required, progress) as recording:
         yield recording
 
 
 @contextmanager
 def read_events(source: Input, schema: Schema, progress: Progress) -> Iterator[Recording]:
     check_mapping(source.mapping, schema.names)
-    with _read(source, _fields(schema), {"timestamp"}, progress) as recording:
+    check_mapping(source.meanings, schema.names, "--value", "FIELD:TEXT=VALUE")
+    with _read(source, _fields(schema), schema, (), {"timestamp"}, progress) as recording:
         yield recording
 
 
@@ -204,19 +233,40 @@ def _fields(schema: Schema) -> list[Field]:
 
 
 @contextmanager
-def _read(source: Input, fields: list[Field], required: Collection[str], progress: Progress) -> Iterator[Recording]:
+def _read(
+    source: Input,
+    fields: list[Field],
+    schema: Schema,
+    facts: Collection[str],
+    required: Collection[str],
+    progress: Progress,
+) -> Iterator[Recording]:
     """Reads and sorts the file. `required` is an argument because only transactions need an amount."""
+    paths = {name: ".".join(path) for name, path in schema.paths.items()}
     with ExitStack() as stack:
-        with open_sheet(source.path, expected_names(fields, source.mapping), source.spelling) as sheet:
-            columns = choose_columns(sheet, fields, required, source.mapping)
-            found, rows = list(columns), sheet.rows(list(columns.values()))
+        with open_sheet(source.path, expected_names(fields, source.mapping, paths), source.spelling) as sheet:
+            columns = choose_columns(sheet, fields, required, source.mapping, paths, facts)
+            found = list(columns)
+            rows = sheet.rows(
+                [replace(each, meanings=source.meanings.get(name, {})) for (name, _), each in columns.items()]
+            )
+            if schema.items and is_export(sheet):
+                rows = map(_lists_as_text, rows)
             if "amount" in required:
-                found, rows = converted(sheet.name, found, rows)
+                found, rows = converted(sheet, found, rows, schema.decimals, "amount" in source.mapping)
             recording = Recording(sheet.name, found, source.skip_bad_rows, stack)
             recording.read(rows, progress)
         recording.require_rows()
+        note_unread_zone(sheet, columns)
         recording.notes += _notes(sheet, [name for name, _ in fields if recording.index(name) is None])
         yield recording
+
+
+def _lists_as_text(row: Read) -> Read:
+    """An export has each item's fields under their names, as a list's text has."""
+    if isinstance(row, BadRow):
+        return row
+    return row[0], [to_json(value).decode() if isinstance(value, list) else value for value in row[1]]
 
 
 def _notes(sheet: Sheet, absent: Sequence[str]) -> list[str]:

@@ -1,9 +1,9 @@
 """A recording as the engine's steps: each transaction, its status at once, and its label when that is due."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-from velocheck.answers import Answer
+from velocheck.answers import Answer, FeedbackReceipt
 from velocheck.backtest.recording import Aside, Body, Moment, Recording, Row, facts_read
 from velocheck.engine import Engine, Feedback, Record, Score, Step
 from velocheck.errors import Problem
@@ -26,8 +26,9 @@ class Player:
         self._make_body = recording.body_maker(engine.ruleset.transaction)
         self._facts = facts = facts_read(engine.ruleset)
         self._event_types = {aggregate.source for aggregate in engine.ruleset.aggregates}
-        places = {name: recording.index(name) for name in ("status", "status_reason") if name in facts}
-        self._outcome = [(name, index) for name, index in places.items() if index is not None]
+        self._outcome = recording.facts_maker(facts - {"fraud"})
+        self.receipts: Callable[[Row, FeedbackReceipt], None] | None = None
+        self._reported: list[Row] = []
 
     async def play(self, chunk: Chunk) -> list[Answer | Problem]:
         """What became of each transaction in the chunk."""
@@ -44,21 +45,32 @@ class Player:
                 await self._engine.lists.restore(moment.list, moment.entry, moment.after)
         return answers + await self._run(steps)
 
-    def _steps(self, row: Row, report: Body | None) -> list[Step]:
+    def _steps(self, row: Row, report: Body | None, at_ms: int | None) -> list[Step]:
         if report is not None and self._facts.isdisjoint(report):
             return []
         body = self.body(row)
-        facts = {name: row[3][index] for name, index in self._outcome if row[3][index] is not None} | (report or {})
+        facts = self._outcome(row) | (report or {})
         steps: list[Step] = [Score(body)] if report is None else []
-        return [*steps, Feedback({"id": body["id"], "transaction": body, **facts})] if facts else steps
+        if facts:
+            steps.append(Feedback({"id": body["id"], "transaction": body, **facts}, None, at_ms or row[0]))
+            self._reported.append(row)
+        return steps
 
     async def _run(self, steps: Sequence[Step]) -> list[Answer | Problem]:
         answers: list[Answer | Problem] = []
+        reported, self._reported = iter(self._reported), []
         for step, result in zip(steps, await self._engine.run(steps), strict=True):
             if isinstance(result, Problem) and result.status >= 500:
                 raise result
             if isinstance(step, Score) and isinstance(result, Answer | Problem):
                 answers.append(result)
+            elif (
+                isinstance(step, Feedback)
+                and (row := next(reported))
+                and isinstance(result, FeedbackReceipt)
+                and self.receipts
+            ):
+                self.receipts(row, result)
         return answers
 
     def body(self, row: Row) -> Body:

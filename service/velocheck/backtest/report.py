@@ -16,8 +16,17 @@ class Catch(msgspec.Struct):
     fraud_amount: Number
 
 
-class RuleReport(msgspec.Struct):
-    """`alone` counts the hits on which no other live rule fired. `shadow_hits` are among `hits`."""
+class Side(msgspec.Struct):
+    hits: int
+    alone: int
+    labels: Catch | None
+
+
+class RuleReport(msgspec.Struct, omit_defaults=True):
+    """`alone` counts the hits on which no other live rule fired. `shadow_hits` are among `hits`.
+
+    For a rule with a rollout, `sides` has its `live` hits and its `shadow` ones apart.
+    """
 
     id: str
     mode: str
@@ -25,6 +34,8 @@ class RuleReport(msgspec.Struct):
     shadow_hits: int
     alone: int
     labels: Catch | None
+    sides: dict[str, Side] | None = None
+    stage: str = "transaction"
 
 
 class CurvePoint(msgspec.Struct):

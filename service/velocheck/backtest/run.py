@@ -21,6 +21,7 @@ from velocheck.backtest.tally import Tally
 from velocheck.engine import Engine, open_engine
 from velocheck.errors import Problem
 from velocheck_rules import RuleSet, format_duration
+from velocheck_rules.loader import is_about_use
 from velocheck_state.embedded import EmbeddedRedis
 
 Played = list[list[Answer | Problem]]
@@ -75,7 +76,7 @@ def backtest(job: Backtest) -> Report:
             advance(len(played[0]))
 
         with EmbeddedRedis(None) as redis, progress.task("Replaying", recording.count) as advance:
-            uvloop.run(_replay(job, recording, redis.url, take))
+            uvloop.run(_replay(job, recording, redis.url, take, tally))
         recording.require_rows()
         report = tally.report()
         if page:
@@ -83,10 +84,13 @@ def backtest(job: Backtest) -> Report:
     return report
 
 
-async def _replay(job: Backtest, recording: Recording, url: str, take: Callable[[Chunk, Played], None]) -> None:
+async def _replay(
+    job: Backtest, recording: Recording, url: str, take: Callable[[Chunk, Played], None], tally: Tally
+) -> None:
     """While Redis works on one chunk, the one before it is written out and the one after it is read."""
     async with AsyncExitStack() as stack:
         players = await _open_players(job, recording, url, stack)
+        players[0].receipts = tally.add_receipt if job.ruleset.feedback_rules else None
 
         async def play(chunk: Chunk) -> Played:
             return [await player.play(chunk) for player in players]
@@ -122,7 +126,7 @@ async def _open_players(job: Backtest, recording: Recording, url: str, stack: As
 
 
 def _blind_spots(recording: Recording, rulesets: Sequence[RuleSet]) -> list[str]:
-    notes = []
+    notes = [f"{each.file}:{each.line}: {each.message}" for each in rulesets[0].warnings if not is_about_use(each)]
     if recording.index("fraud") is None and any("fraud" in facts_read(ruleset) for ruleset in rulesets):
         notes.append("no column gives fraud, so the features that count frauds stay empty")
     if sources := {aggregate.source for ruleset in rulesets for aggregate in ruleset.aggregates if aggregate.source}:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from velocheck.backtest.report import Catch, Comparison, Report
+from velocheck.backtest.report import Catch, Comparison, Report, Side
 
 
 class Table(NamedTuple):
@@ -46,10 +46,13 @@ def decisions(report: Report) -> Section:
 
 def rules(report: Report) -> Section:
     header = ["rule", "hits", "alone"] + (["precision", "recall", "fraud amount"] if report.labels else [])
-    rows = [
-        [rule.id + (rule.mode != "live") * f" ({rule.mode})", f"{rule.hits:,}", f"{rule.alone:,}", *_catch(rule.labels)]
-        for rule in report.rules
-    ]
+    rows = []
+    for rule in report.rules:
+        for side, own in (
+            rule.sides or {rule.mode * (rule.mode != "live"): Side(rule.hits, rule.alone, rule.labels)}
+        ).items():
+            marks = ", ".join(filter(None, [side, "on feedback" * (rule.stage == "feedback")]))
+            rows.append([rule.id + bool(marks) * f" ({marks})", f"{own.hits:,}", f"{own.alone:,}", *_catch(own.labels)])
     return Section("Rules", "", [Table(header, rows, len(header) - 1)])
 
 

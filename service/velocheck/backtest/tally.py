@@ -1,10 +1,12 @@
-"""Counting answers into a report, in memory that does not grow with the file."""
+"""Counting answers into a report, in memory that grows only with the hits of the feedback stage."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from decimal import Context
+from operator import add
 
-from velocheck.answers import Answer, Number
+from velocheck.answers import Answer, FeedbackReceipt, Hit, Number
 from velocheck.backtest.columns import Field
 from velocheck.backtest.recording import Recording, Row
 from velocheck.backtest.report import (
@@ -18,18 +20,19 @@ from velocheck.backtest.report import (
     Period,
     Report,
     RuleReport,
+    Side,
 )
 from velocheck_rules import RuleSet, format_time, parse_duration
 
 LISTED_DIFFERENCES = 1000
 _MOST_PERIODS = 200
+_THREE_DIGITS = Context(prec=3)
 _PERIODS = ("1s", "10s", "1m", "10m", "1h", "6h", "1d", "7d", "30d", "90d", "365d")
 
 
 @dataclass(slots=True)
 class _Hits:
     count: int = 0
-    shadow: int = 0
     alone: int = 0
     labelled: int = 0
     frauds: int = 0
@@ -42,6 +45,12 @@ class _Hits:
             if fraud:
                 self.frauds += 1
                 self.fraud_amount += amount
+
+    def __add__(self, other: "_Hits") -> "_Hits":
+        return _Hits(*map(add, astuple(self), astuple(other)))
+
+    def side(self, labels: Labels | None) -> Side:
+        return Side(self.count, self.alone, self.catch(labels.frauds) if labels else None)
 
     def catch(self, all_frauds: int) -> Catch:
         precision = self.frauds / self.labelled if self.labelled else None
@@ -83,7 +92,10 @@ class Tally:
         self._decisions: Counter[tuple[int, str]] = Counter()
         self._scores: Counter[tuple[Number, bool]] = Counter()
         self._all, self._stopped = _Hits(), _Hits()
-        self._rules = {rule.id: _Hits() for rule in ruleset.rules}
+        self._rules = {rule.id: (_Hits(), _Hits()) for rule in ruleset.rules}
+        # An expression can give every transaction a score of its own, and the curve a point for each.
+        self._rounds_scores = any(isinstance(rule.score, str) for rule in ruleset.rules)
+        self._ruled: set[tuple[str, str]] = set()
         self._differences = {name: _Differences(other) for name, other in comparisons.items()}
         self._currencies: set[str] = set()
         self._warnings: Counter[str] = Counter()
@@ -100,24 +112,35 @@ class Tally:
                 if self._currency is not None and row[3][self._currency] and len(self._currencies) < 2:
                     self._currencies.add(row[3][self._currency].upper())
             self._all.add(fraud, amount)
-            self._scores[answer.score, fraud] += 1
+            self._scores[_THREE_DIGITS.plus(answer.score) + 0 if self._rounds_scores else answer.score, fraud] += 1
         if answer.warnings:
             self._warnings.update(answer.warnings)
         if answer.decision != "allow":
             self._stopped.add(fraud, amount)
-        for hit in answer.rules:
-            hits = self._rules[hit.id]
-            hits.add(fraud, amount)
-            hits.alone += len(answer.rules) == 1
-        for hit in answer.shadow:
-            hits = self._rules[hit.id]
-            hits.add(fraud, amount)
-            hits.shadow += 1
-            hits.alone += not answer.rules
+        if answer.rules or answer.shadow:
+            self._add_hits(answer.rules, answer.shadow, fraud, amount)
         if self._differences:
             for differences, other in zip(self._differences.values(), answers[1:], strict=True):
                 if other.decision != answer.decision:
                     differences.add(answer, other, fraud)
+
+    def add_receipt(self, row: Row, receipt: FeedbackReceipt) -> None:
+        """A rule of the feedback stage has one hit for each payment, however many of its reports fire it."""
+        live, shadow = (
+            [hit for hit in hits or () if (receipt.id, hit.id) not in self._ruled]
+            for hits in (receipt.rules, receipt.shadow)
+        )
+        if self._recording.counts(row):
+            fraud = None if self._fraud is None else row[3][self._fraud]
+            self._ruled.update((receipt.id, hit.id) for hit in live + shadow)
+            self._add_hits(live, shadow, fraud, row[3][self._amount] if fraud else 0)
+
+    def _add_hits(self, live: Sequence[Hit], shadow: Sequence[Hit], fraud: bool | None, amount: Number) -> None:
+        for side, fired in enumerate((live, shadow)):
+            for hit in fired:
+                hits = self._rules[hit.id][side]
+                hits.add(fraud, amount)
+                hits.alone += len(live) == 1 - side
 
     def report(self) -> Report:
         recording, labels = self._recording, self._labels()
@@ -125,12 +148,13 @@ class Tally:
             Period(format_time(n * self._period_ms), {name: self._decisions[n, name] for name in DECISIONS})
             for n in range(recording.first // self._period_ms, recording.last // self._period_ms + 1)
         ]
-        rules = [
-            RuleReport(
-                rule.id, rule.mode, hits.count, hits.shadow, hits.alone, hits.catch(labels.frauds) if labels else None
+        rules = []
+        for rule, (live, shadow) in zip(self._ruleset.rules, self._rules.values(), strict=True):
+            both = (live + shadow).side(labels)
+            sides = None if rule.rollout is None else {"live": live.side(labels), "shadow": shadow.side(labels)}
+            rules.append(
+                RuleReport(rule.id, rule.mode, both.hits, shadow.count, both.alone, both.labels, sides, rule.stage)
             )
-            for rule, hits in zip(self._ruleset.rules, self._rules.values(), strict=True)
-        ]
         comparisons = {name: differences.comparison() for name, differences in self._differences.items()}
         notes = [f'answers with the warning "{warning}": {count:,}' for warning, count in self._warnings.items()]
         if len(self._currencies) > 1:

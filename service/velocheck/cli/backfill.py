@@ -39,6 +39,8 @@ def command(
     decimal_mark: reading.DecimalMark = None,
     encoding: reading.Encoding = None,
     skip_bad_rows: reading.SkipBadRows = False,
+    values: reading.Values = None,
+    strip_apostrophes: reading.StripApostrophes = False,
 ) -> None:
     """Give each feature the events from before its history began, from a file or from the archive.
 
@@ -61,7 +63,9 @@ def command(
     from velocheck.backtest.recording import Recording, read_events, read_transactions
     from velocheck.engine import open_engine
 
-    source = reading.describe_input(file, maps, timezone, time_format, decimal_mark, encoding, skip_bad_rows)
+    source = reading.describe_input(
+        file, maps, timezone, time_format, decimal_mark, encoding, skip_bad_rows, values, strip_apostrophes
+    )
     ruleset, progress = load_rules(find_rules(rules)), Progress()
     if event is not None and event not in ruleset.events:
         raise typer.BadParameter(f"the rules declare {', '.join(ruleset.events) or 'no events'}", param_hint="--event")

@@ -57,6 +57,8 @@ def command(
     decimal_mark: reading.DecimalMark = None,
     encoding: reading.Encoding = None,
     skip_bad_rows: reading.SkipBadRows = False,
+    values: reading.Values = None,
+    strip_apostrophes: reading.StripApostrophes = False,
 ) -> None:
     """Replay a file of transactions, or the archive, through the rules, on a private Redis.
 
@@ -80,8 +82,8 @@ def command(
     else:
         reading.refuse_unused(context, {"archive", "data", "start", "end"}, "is for the archive, so leave out the FILE")
     period = read_period(start, end)
-    spelling = (timezone, time_format, decimal_mark, encoding)
-    source: Input | Stretch | None = reading.describe_input(file, maps, *spelling, skip_bad_rows) if file else None
+    spelling = (timezone, time_format, decimal_mark, encoding, skip_bad_rows, values, strip_apostrophes)
+    source: Input | Stretch | None = reading.describe_input(file, maps, *spelling) if file else None
     label_delay_ms = 0 if label_delay == "0" else _duration(label_delay, "--label-delay")
     hop_ms = None if compare_hop is None else _duration(compare_hop, "--compare-hop")
     if hop_ms == 0:

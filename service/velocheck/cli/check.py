@@ -98,7 +98,7 @@ def _reach_ms(aggregate: "Aggregate") -> int:
     window = aggregate.window
     if isinstance(window, Sliding):
         return window.length_ms + window.delay_ms
-    return window.length_ms if isinstance(window, Tumbling) else window.within_ms
+    return window.length_ms * (1 + window.offset) if isinstance(window, Tumbling) else window.within_ms
 
 
 def _read_keys(ruleset: "RuleSet", given: list[str], rate: float | None) -> dict[str, float]:

@@ -38,7 +38,9 @@ Timezone = Annotated[
 TimeFormat = Annotated[
     str | None,
     typer.Option(
-        metavar="FORMAT", help="For odd or ambiguous times: a pattern such as '%d/%m/%Y %H:%M', epoch or spreadsheet."
+        metavar="FORMAT",
+        help="For odd or ambiguous times: a pattern such as '%d/%m/%Y %H:%M', epoch, spreadsheet, or what bare "
+        "numbers count: minutes, hours or days.",
     ),
 ]
 DecimalMark = Annotated[
@@ -48,7 +50,26 @@ Encoding = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="For text that is neither Unicode nor Western European, such as cp1251."),
 ]
-OF_A_FILE = {"maps", "timezone", "time_format", "decimal_mark", "encoding", "label_delay", "event"}
+OF_A_FILE = {
+    "maps",
+    "timezone",
+    "time_format",
+    "decimal_mark",
+    "encoding",
+    "label_delay",
+    "event",
+    "values",
+    "strip_apostrophes",
+}
+Values = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--value", metavar="FIELD:TEXT=VALUE", help="What a cell means, as in status:Paid=approved. Repeatable."
+    ),
+]
+StripApostrophes = Annotated[
+    bool, typer.Option("--strip-apostrophes", help="Remove an apostrophe before a value, or two around it.")
+]
 SkipBadRows = Annotated[bool, typer.Option("--skip-bad-rows", help="Count unreadable rows and go on without them.")]
 
 
@@ -68,11 +89,14 @@ def describe_input(
     decimal_mark: str | None,
     encoding: str | None,
     skip_bad_rows: bool,
+    values: list[str] | None,
+    strip_apostrophes: bool,
 ) -> "Input":
     from zoneinfo import ZoneInfo
 
     from velocheck.backtest.recording import Input
     from velocheck_tabular import Spelling
+    from velocheck_tabular.times import UNITS_MS
 
     try:
         zone = ZoneInfo(timezone) if timezone else None
@@ -82,13 +106,14 @@ def describe_input(
         "".encode(codecs.lookup(encoding or "utf-8").name)
     except LookupError:
         raise typer.BadParameter("use a name such as cp1251 or shift_jis", param_hint="--encoding") from None
-    if time_format not in (None, "epoch", "spreadsheet") and not _spells_a_date(time_format or ""):
+    if time_format not in (None, "epoch", "spreadsheet", *UNITS_MS) and not _spells_a_date(time_format or ""):
         raise typer.BadParameter(
-            "use epoch, spreadsheet, or a strftime pattern with the whole date, such as '%d/%m/%Y %H:%M'",
+            "use epoch, spreadsheet, minutes, hours, days, or a strftime pattern with the whole date, "
+            "such as '%d/%m/%Y %H:%M'",
             param_hint="--time-format",
         )
-    spelling = Spelling(zone, time_format, decimal_mark, encoding, from_flags=True)
-    return Input(file, _mapping(maps or []), spelling, skip_bad_rows)
+    spelling = Spelling(zone, time_format, decimal_mark, encoding, True, strip_apostrophes)
+    return Input(file, _mapping(maps or []), spelling, skip_bad_rows, _meanings(values or []))
 
 
 def _spells_a_date(pattern: str) -> bool:
@@ -97,6 +122,18 @@ def _spells_a_date(pattern: str) -> bool:
         return datetime.strptime(moment.strftime(pattern), pattern).date() == moment.date()
     except (ValueError, re.error):
         return False
+
+
+def _meanings(values: list[str]) -> dict[str, dict[str, str]]:
+    meanings: dict[str, dict[str, str]] = {}
+    for given in values:
+        parts = re.fullmatch(r"\s*(\w+)\s*:(.*)=(.*)", given)
+        if parts is None:
+            raise typer.BadParameter(
+                f"{given!r} is not FIELD:TEXT=VALUE, as in status:Paid=approved", param_hint="--value"
+            )
+        meanings.setdefault(parts[1], {})[parts[2].strip().lower()] = parts[3].strip()
+    return meanings
 
 
 def _mapping(maps: list[str]) -> dict[str, str]:
@@ -123,6 +160,6 @@ def plain_errors() -> Iterator[None]:
         with as_interrupts():
             yield
     except UnknownField as error:
-        raise typer.BadParameter(str(error), param_hint="--map") from None
+        raise typer.BadParameter(error.args[0], param_hint=error.args[1]) from None
     except (FileError, EmbeddedError, Problem, Unavailable, Unsuitable, OSError) as error:
         fail(str(error))

@@ -9,9 +9,10 @@ from fastapi import APIRouter, Query, Request, Response
 
 from velocheck.answers import DecisionPage, Timeline
 from velocheck.console.assets import asset
-from velocheck.console.overview import Stats, read_stats
+from velocheck.console.overview import Stats, missing_shares, read_stats
 from velocheck.console.trial import MAX_CONDITION_CHARACTERS, Trial, try_condition
 from velocheck.engine import REVIEW_CAP, Engine
+from velocheck.engine.outages import FAULTS
 from velocheck.errors import Problem
 from velocheck.explain import Explanation, explain
 from velocheck.http import ANALYSE, MONITOR, backend_of, read_object, respond, returns
@@ -40,6 +41,7 @@ class Status(msgspec.Struct):
     """`warming` counts features, and `queued` transactions. `open_reviews` is null while Redis is away.
 
     `archive_lag_ms` is the age of the oldest thing that the archive has yet to copy. It is null with no archive.
+    `missing` is the share of the last 30 to 60 minutes' transactions, over all workers, that lacked each field.
     """
 
     ruleset: str
@@ -52,6 +54,8 @@ class Status(msgspec.Struct):
     managed_lists: list[str]
     heavy_hitters: list[RankedFeature]
     archive_lag_ms: int | None
+    managed_tables: list[str]
+    missing: dict[str, float]
 
 
 def _engine(request: Request) -> Engine:
@@ -72,9 +76,10 @@ async def static_file(request: Request, name: str) -> Response:
 async def get_status(request: Request) -> Response:
     """The state of the worker that answers. It is small enough to poll, and answers while Redis is down."""
     engine = _engine(request)
-    open_reviews = None
-    with contextlib.suppress(Problem):
+    open_reviews, missing = None, {}
+    with contextlib.suppress(Problem, *FAULTS):
         open_reviews = await engine.decisions.open_reviews()
+        missing = await missing_shares(engine, int(time.time()))
     ruleset = engine.ruleset
     status = Status(
         ruleset=ruleset.id,
@@ -91,6 +96,8 @@ async def get_status(request: Request) -> Response:
             if aggregate.agg == "approx_frequency" and aggregate.of
         ],
         archive_lag_ms=engine.archive.lag_ms,
+        managed_tables=sorted(ruleset.managed_tables),
+        missing=missing,
     )
     return respond(status)
 

@@ -2,22 +2,19 @@
 
 import asyncio
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
-from decimal import Decimal
 
 import msgspec
 
-from velocheck.answers import Decision, Shown
+from velocheck.answers import Decision, ShownField, to_json
 from velocheck.engine import Engine
 from velocheck.errors import bad_field
 from velocheck.explain import named_values
-from velocheck_rules import RuleError, Type, Value
+from velocheck_rules import FieldType, RuleError, Value
+from velocheck_rules.language.held import typed
 
 MAX_CONDITION_CHARACTERS = 2000
 _EXAMPLES = 5
 _ROWS_PER_TURN = 20
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_SHOWN_AS: dict[Type, tuple[type, ...]] = {"string": (str,), "time": (str,), "bool": (bool,), "number": (int, Decimal)}
 
 
 class Trial(msgspec.Struct):
@@ -69,18 +66,13 @@ async def try_condition(engine: Engine, when: object) -> Trial:
     )
 
 
-def _values(decision: Decision, types: Mapping[str, Type]) -> dict[str, Value]:
+def _values(decision: Decision, types: Mapping[str, FieldType]) -> dict[str, Value]:
     shown = named_values(decision)
     return {name: _value(shown.get(name), kind) for name, kind in types.items()}
 
 
-def _value(shown: Shown, kind: Type) -> Value:
+def _value(shown: ShownField, kind: FieldType) -> Value:
     """Null for a value that an earlier rule set gave another type."""
-    if type(shown) not in _SHOWN_AS[kind]:
-        return None
-    if kind != "time":
-        return shown
-    try:
-        return (datetime.fromisoformat(str(shown)) - _EPOCH) // timedelta(milliseconds=1)
-    except (ValueError, TypeError):
-        return None
+    if kind == "list":
+        return to_json(shown).decode() if isinstance(shown, list) else None
+    return typed(shown, kind)

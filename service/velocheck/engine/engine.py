@@ -14,6 +14,7 @@ from velocheck.engine.admin.decisions import Decisions
 from velocheck.engine.admin.erasure import Eraser
 from velocheck.engine.admin.lists import ManagedLists
 from velocheck.engine.admin.past import PastDecisions
+from velocheck.engine.admin.tables import ManagedTables
 from velocheck.engine.heartbeat import HEARTBEAT_S, Workers
 from velocheck.engine.observer import Observer
 from velocheck.engine.outages import FAULTS, Outages, needs_redis, unavailable
@@ -30,6 +31,7 @@ from velocheck.engine.scoring.ordering import Feedback, Record, Run, Score, Step
 from velocheck.engine.scoring.pacing import Pace
 from velocheck.engine.scoring.pipeline import Pipeline
 from velocheck.errors import Problem, overloaded
+from velocheck.payloads import by_name
 from velocheck.times import Clock, now_ms
 from velocheck_rules import RuleSet, format_time
 from velocheck_state import Keys, State
@@ -57,7 +59,7 @@ class Engine:
         self._pipeline = pipeline = Pipeline(state, rules, self._outages, observer)
         self._pace = Pace()
         self.archive, notes = ArchiveAccess(archive, state.journal, rules), pipeline.facts.notes
-        self._reporter = Reporter(state, rules, pipeline.facts, pipeline.unremembered, self.archive)
+        self._reporter = Reporter(state, rules, pipeline.facts, pipeline.unremembered, self.archive, observer)
         self._recovery = Recovery(state, rules, pipeline.finish, observer)
         self._workers = Workers(state.registry, mode.clock, self._outages)
         self._open_reports = 0
@@ -65,6 +67,7 @@ class Engine:
         self.sheds = pipeline.admission.sheds
         self.decisions = PastDecisions(state, rules, pipeline.final, self.archive)
         self.lists = ManagedLists(state.lists, rules, notes)
+        self.tables = ManagedTables(self.lists, rules)
         self.erase = Eraser(state, rules, pipeline.final, self.archive, notes).erase
 
     @property
@@ -87,6 +90,13 @@ class Engine:
             await asyncio.wait_for(self.archive.watch(ruleset.settings.keep_archive_ms), HEARTBEAT_S / 2)
         await self._rules.activate(ruleset)
 
+    def with_timestamp(self, event_type: str | None, body: Body, timestamp: object) -> Body | None:
+        """The body with this timestamp, or None if it has one of its own."""
+        paths = self._rules.active.schema(event_type).paths
+        return (
+            by_name(body, paths, timestamp=timestamp) if by_name(body, paths).get("timestamp") in (None, "") else None
+        )
+
     def score(self, body: Body) -> asyncio.Future[Answer]:
         return self._submit(None, body)
 
@@ -101,7 +111,9 @@ class Engine:
             raise overloaded()
         self._open_reports += 1
         try:
-            return await self._report(Report(body, by), None if self._mode.replay else self._may_be_queued)
+            return await self._report(
+                Report(self._rules.active, body, by), None if self._mode.replay else self._may_be_queued
+            )
         finally:
             self._open_reports -= 1
 
@@ -157,7 +169,7 @@ class Engine:
             description = await reader.description(ruleset_id)
         if description is None:
             raise Problem(404, "no rule set with this id has been used here")
-        return dict(description.public)
+        return {key: part for key, part in description.public.items() if key != "schemas"}
 
     @needs_redis
     async def top(self, feature: str, key: Body, limit: int = 20) -> list[HeavyHitter]:

@@ -1,6 +1,9 @@
 """How the engine tells metrics what it does."""
 
-from velocheck.answers import Answer
+from collections.abc import Sequence
+
+from velocheck.answers import Answer, Hit
+from velocheck_rules import Value
 
 
 class Observer:
@@ -8,6 +11,12 @@ class Observer:
 
     def answered(self, answer: Answer, seconds: float) -> None:
         """A transaction got its answer, `seconds` after the engine took it."""
+
+    def received(self, names: Sequence[str], row: Sequence[Value]) -> None:
+        """A transaction that is no retry had these values in these fields."""
+
+    def ruled(self, live: Sequence[Hit], shadow: Sequence[Hit]) -> None:
+        """A report changed a fact, and fired these rules."""
 
     def shed(self) -> None:
         """A request was refused with 503, because too many were waiting."""

@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from velocheck_rules.syntax.documents import Document, Report, parse
+from velocheck_rules.syntax.windows import one_for_each_window
 
 _TOKEN = re.compile(
     r"""  "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*'          # text
         | \.\s*\w+ | \d\w*                               # a table's column, or a number
-        | (?P<name>\w+)\b(?!\s*\()                       # a name, unless it is a function's
+        | (?P<name>\w+)\b(?!\s*[(.])                     # a name, unless it is a function's or an item's
         | \w+""",
     re.VERBOSE,
 )
-_LATER_KEYS = ("where", "lookup", "window", "delay")
+_LATER_KEYS = ("p", "where", "lookup", "window", "delay", "forget_after")
 
 
 def names_in(expression: str) -> list[str]:
@@ -31,10 +32,9 @@ class Definitions:
         self._written: dict[str, Any] = {}
         for file, text in sources.items():
             root = parse(Document(file, text), Report())
-            document = root.plain() if root else {}
-            for section in ("features", "models"):
-                if isinstance(document.get(section), dict):
-                    self._written |= document[section]
+            for section in (root.mapping.get(key) for key in ("features", "models")) if root else ():
+                for name, item in section.mapping.items() if section else ():
+                    self._written |= {own: each.plain() for own, _, each in one_for_each_window(name, item, item)}
 
     def text(self, name: str) -> str:
         """As in `sum of usd by card_id, window 24h`."""

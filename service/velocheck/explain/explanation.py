@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from velocheck.answers import Decision, Hit, Number, Shown, to_json
+from velocheck.answers import Decision, Hit, Number, Shown, ShownField, to_json
 from velocheck.explain.definitions import Definitions, names_in, substitute
 from velocheck_rules import Aggregate, Every
 
@@ -29,6 +29,8 @@ class FiredRule(msgspec.Struct):
     when: str
     filled: str
     features: list[str]
+    tags: list[str]
+    final: bool
 
 
 class FeatureValue(msgspec.Struct):
@@ -58,11 +60,11 @@ class Explanation(msgspec.Struct):
     lookups: dict[str, Shown]
 
 
-def named_values(decision: Decision) -> dict[str, Shown]:
+def named_values(decision: Decision) -> dict[str, ShownField]:
     return {"id": decision.id, "timestamp": decision.timestamp, **decision.transaction, **decision.features}
 
 
-def literal(value: Shown) -> str:
+def literal(value: ShownField) -> str:
     """A value as a condition would spell it."""
     return to_json(value).decode()
 
@@ -81,7 +83,8 @@ async def explain(engine: "Engine", transaction_id: str) -> Explanation:
     def fired(hit: Hit, shadow: bool) -> FiredRule:
         when, description = rules[hit.id]["when"].strip(), rules[hit.id]["description"]
         filled, behind = substitute(when, literals), then.behind(names_in(when))
-        return FiredRule(hit.id, shadow, hit.action, hit.score, hit.reason, description, when, filled, behind)
+        marks = list(hit.tags), "final" in rules[hit.id]
+        return FiredRule(hit.id, shadow, hit.action, hit.score, hit.reason, description, when, filled, behind, *marks)
 
     def feature(name: str, value: Shown) -> FeatureValue:
         timeline = name in exact and (then is now or then.fingerprint(name) == now.fingerprint(name))
@@ -108,7 +111,7 @@ async def _definitions_of(ruleset_id: str, sources: Mapping[str, str]) -> Defini
 
 
 def _has_timeline(aggregate: Aggregate) -> bool:
-    return not aggregate.agg.startswith("approx_") and not isinstance(aggregate.window, Every)
+    return not aggregate.is_sketch and not isinstance(aggregate.window, Every)
 
 
 def _is_of_own_card(aggregate: Aggregate) -> bool:
@@ -119,11 +122,15 @@ def _is_of_own_card(aggregate: Aggregate) -> bool:
 def _summary(decision: Decision, thresholds: Mapping[str, Any]) -> str:
     outcome, score = decision.decision, decision.score
     causes = [f"rule {hit.id}" for hit in decision.rules if hit.action == outcome]
-    if outcome in thresholds and score >= thresholds[outcome]:
-        causes.append(f"a score of {score}, which reaches the threshold of {thresholds[outcome]}")
+    level = thresholds.get(outcome)
+    # What an expression gave is not kept, but if no rule's action explains the decision, the threshold does.
+    if level is not None and (not causes if isinstance(level, str) else score >= level):
+        causes.append(f"a score of {score}, which reaches the threshold of {level}")
     done = {"allow": "Allowed", "review": "Sent to review", "challenge": "Challenged", "block": "Blocked"}[outcome]
     if causes:
         overriding = ", which overrides all others" if outcome == "allow" else ""
+        if outcome != "allow" and any(hit.action == "allow" for hit in decision.rules):
+            overriding = ", since a final rule stands against an allow rule"
         sentence = f"{done} by {' and by '.join(causes)}{overriding}."
     elif outcome != "allow":
         sentence = f"{done} by the on_failure setting."

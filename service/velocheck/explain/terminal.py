@@ -50,7 +50,8 @@ def _lines(explanation: Json, timelines: Sequence[Json]) -> Iterator[str]:
         yield "Reports"
     for report in reports or ():
         facts = ", ".join(f"{name} = {literal(fact)}" for name, fact in report["facts"].items())
-        yield f"  {report['at']}  {facts}" + (f"  by {report['by']}" if report["by"] else "")
+        fired = f"  fired {', '.join(report['rules'])}" if report.get("rules") else ""
+        yield f"  {report['at']}  {facts}" + (f"  by {report['by']}" if report["by"] else "") + fired
 
 
 def _one_line(expression: str) -> str:
@@ -59,6 +60,7 @@ def _one_line(expression: str) -> str:
 
 def _heading(rule: Json) -> str:
     effects = [rule["shadow"] and "shadow", rule["action"], rule["score"] and f"score {rule['score']:+}"]
+    effects += [rule.get("final") and "final", *rule.get("tags", ())]
     return f"{rule['id']} ({', '.join(filter(None, effects))})" + (f": {rule['reason']}" if rule["reason"] else "")
 
 

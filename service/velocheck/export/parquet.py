@@ -53,6 +53,7 @@ _REPORTS = pa.schema(
         "fraud": pa.bool_(),
         "status": pa.string(),
         "status_reason": pa.string(),
+        "facts": pa.string(),
     }
 )
 _EVENTS = pa.schema(
@@ -121,7 +122,7 @@ def _row(decision: Decision) -> dict[str, object]:
 
 def _report_row(report: ReportRow) -> dict[str, object]:
     times = {"timestamp": datetime.fromisoformat(report.timestamp), "at": datetime.fromisoformat(report.at)}
-    return {"id": report.id, "by": report.by, **times, **report.facts}
+    return {**report.facts, "id": report.id, "by": report.by, **times, "facts": to_json(report.facts)}
 
 
 def _event_row(event: EventRow) -> dict[str, object]:

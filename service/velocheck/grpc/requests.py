@@ -8,7 +8,16 @@ from google.protobuf.message import DecodeError, Message
 
 from velocheck.errors import Problem, bad_field
 from velocheck.grpc.v1 import scoring_pb2 as pb
-from velocheck.inputs import MAX_BATCH_ITEMS, MAX_BODY_BYTES, MAX_PARSED_VALUES, Body, BulkyBody, too_large
+from velocheck.inputs import (
+    MAX_BATCH_ITEMS,
+    MAX_BODY_BYTES,
+    MAX_PARSED_VALUES,
+    Body,
+    BulkyBody,
+    parse_object,
+    too_large,
+)
+from velocheck.payloads import Flat
 from velocheck_rules import RuleSet, Schema
 
 M = TypeVar("M", bound=Message)
@@ -38,7 +47,7 @@ def read_event(data: bytes, ruleset: RuleSet) -> tuple[str, Body]:
 
 
 def read_feedback(data: bytes, ruleset: RuleSet) -> Body:
-    return _kept_small(partial(_feedback, _bools(ruleset.transaction)), data)
+    return _kept_small(partial(_feedback, _bools(ruleset.transaction), _bools(ruleset.facts)), data)
 
 
 def split_stream_request(data: bytes) -> list[bytes]:
@@ -89,7 +98,7 @@ def _varint_at(data: bytes, at: int) -> tuple[int, int]:
     raise _unreadable(pb.ScoreStreamRequest)
 
 
-def _kept_small(decode: Callable[[bytes], dict[str, Any]], data: bytes) -> Body:
+def _kept_small(decode: Callable[[bytes], Body], data: bytes) -> Body:
     body = decode(data)
     if len(data) < 2 * MAX_PARSED_VALUES:
         return body
@@ -98,23 +107,24 @@ def _kept_small(decode: Callable[[bytes], dict[str, Any]], data: bytes) -> Body:
     return BulkyBody(decode, data) if values > MAX_PARSED_VALUES else body
 
 
-def _transaction(bools: list[str], data: bytes) -> dict[str, Any]:
+def _transaction(bools: list[str], data: bytes) -> Body:
     if len(data) > MAX_BODY_BYTES:
         raise too_large("the transaction", MAX_BODY_BYTES)
     return _flatten(_fields(_parse(pb.Transaction, data)), bools)
 
 
-def _event(bools: list[str], data: bytes) -> dict[str, Any]:
+def _event(bools: list[str], data: bytes) -> Body:
     given = _fields(_parse(pb.Event, data))
     del given["type"]
     return _flatten(given, bools)
 
 
-def _feedback(bools: list[str], data: bytes) -> dict[str, Any]:
+def _feedback(bools: list[str], bool_facts: list[str], data: bytes) -> dict[str, Any]:
     body = _fields(_parse(pb.Feedback, data))
     if "transaction" in body:
         body["transaction"] = _flatten(_fields(body["transaction"]), bools)
-    return body
+    facts = body.pop("facts", {})
+    return _with_bools({name: facts[name] for name in facts if name != "transaction"} | body, bool_facts)
 
 
 def _parse(kind: type[M], data: bytes) -> M:
@@ -137,12 +147,17 @@ def _bools(schema: Schema | None) -> list[str]:
     return [name for name, kind in zip(schema.names, schema.types, strict=True) if kind == "bool"] if schema else []
 
 
-def _flatten(given: dict[str, Any], bools: list[str]) -> dict[str, Any]:
-    """The engine reads numbers and times from text by itself, but not bools."""
+def _flatten(given: dict[str, Any], bools: list[str]) -> Body:
+    if "json" in given:
+        if len(given) > 1:
+            raise bad_field("json", "is the whole body, so leave the other fields empty")
+        return parse_object(given["json"])
     declared = given.pop("fields", None)
-    if declared is None:
-        return given
-    body = {name: declared[name] for name in declared} | given
+    return Flat(given if declared is None else _with_bools({name: declared[name] for name in declared} | given, bools))
+
+
+def _with_bools(body: dict[str, Any], bools: list[str]) -> dict[str, Any]:
+    """The engine reads numbers and times from text by itself, but not bools."""
     for name in bools:
         if text := body.get(name):
             body[name] = _TRUTH.get(text.lower(), text)

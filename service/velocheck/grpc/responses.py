@@ -73,11 +73,14 @@ def write_event_receipt(receipt: EventReceipt) -> bytes:
 
 def write_feedback_receipt(receipt: FeedbackReceipt) -> bytes:
     facts = {name: _value(value) for name, value in receipt.facts.items()}
-    return pb.FeedbackReceipt(id=receipt.id, remembered=receipt.remembered, facts=facts).SerializeToString()
+    live, shadow = (list(map(_hit, hits or ())) for hits in (receipt.rules, receipt.shadow))
+    return pb.FeedbackReceipt(
+        id=receipt.id, remembered=receipt.remembered, facts=facts, decision=receipt.decision, rules=live, shadow=shadow
+    ).SerializeToString()
 
 
 def _hit(hit: Hit) -> pb.Hit:
-    return pb.Hit(id=hit.id, action=hit.action, score=str(hit.score), reason=hit.reason)
+    return pb.Hit(id=hit.id, action=hit.action, score=str(hit.score), reason=hit.reason, tags=hit.tags or None)
 
 
 def _value(value: Shown) -> pb.Value:

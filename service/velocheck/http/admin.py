@@ -1,4 +1,4 @@
-"""The routes for analysts and admins: decisions, managed lists, rule sets, sketches and erasure."""
+"""The routes for analysts and admins: decisions, rule sets, sketches and erasure."""
 
 import re
 from typing import Annotated, Literal
@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 import velocheck_rules
-from velocheck.answers import Decision, DecisionPage, Erasure, HeavyHitter, ListEntry, ListPage, Number
+from velocheck.answers import Decision, DecisionPage, Erasure, HeavyHitter, Number
 from velocheck.engine import describe
 from velocheck.errors import bad_field
 from velocheck.http.backend import backend_of
@@ -17,7 +17,6 @@ from velocheck.http.gate import ADMINISTER, ANALYSE, caller
 from velocheck.http.parameters import also_reads, parameter_warnings, warned
 from velocheck.http.queries import Cursor, InPeriod, Limit, Parameters, Text
 from velocheck.http.schemas import returns, takes
-from velocheck_rules import parse_duration
 
 router = APIRouter(prefix="/v1", dependencies=[ANALYSE])
 
@@ -37,21 +36,6 @@ class _Size(Parameters):
     limit: Limit = 1000
 
 
-class _Listing(Parameters):
-    rule: Annotated[Text | None, Field(description="Only the entries that this rule added.")] = None
-    contains: Annotated[Text | None, Field(description="Only the entries that hold this text.")] = None
-    cursor: Cursor = None
-    limit: Limit = 100
-
-
-class _Revocation(Parameters):
-    rule: Text
-
-
-class _Lifetime(Parameters):
-    duration: Annotated[Text | None, Field(alias="for", description="Such as `1h`. Default: for ever.")] = None
-
-
 class Sample(msgspec.Struct):
     decisions: list[Decision]
 
@@ -63,31 +47,32 @@ class Top(msgspec.Struct):
     top: list[HeavyHitter]
 
 
-class Removal(msgspec.Struct):
-    removed: int
-
-
-class RuleSummary(msgspec.Struct):
-    """`names` are the fields and features that `when` names."""
+class RuleSummary(msgspec.Struct, omit_defaults=True):
+    """`names` are the fields and features that `when` names. A `score` that is text is an expression."""
 
     id: str
     when: str
     action: str | None
-    score: Number
+    score: Number | str
     mode: str
     description: str | None
     names: list[str]
+    stage: str = "transaction"
+    rollout: Number = 100
+    final: bool = False
+    tags: list[str] = []
 
 
-class RuleSet(msgspec.Struct):
-    """`sources` has the text of each rule file. `fields` and `features` give each name's type."""
+class RuleSet(msgspec.Struct, omit_defaults=True, kw_only=True):
+    """`sources` has the text of each rule file. `fields`, `features` and `facts` give each name's type."""
 
     ruleset: str
     sources: dict[str, str]
     fields: dict[str, str]
     features: dict[str, str]
     rules: list[RuleSummary]
-    thresholds: dict[str, Number]
+    thresholds: dict[str, Number | str]
+    facts: dict[str, str] = {}
 
 
 class ActiveRuleSet(RuleSet):
@@ -147,41 +132,6 @@ async def erase(request: Request) -> Response:
     if not isinstance(field, str):
         raise bad_field("field", "expected the name of a field, such as card_id")
     return respond(await backend_of(request).engine.erase(field, value, caller(request)))
-
-
-@router.get("/lists/{name:segment}", tags=["Lists"], responses=returns(ListPage, 404, 422))
-async def list_entries(request: Request, name: str, listing: Annotated[_Listing, Query()]) -> Response:
-    """A page of a managed list. Follow `cursor` until it is null."""
-    async with backend_of(request).pages:
-        return respond(await backend_of(request).engine.lists.page(name, **listing.model_dump()))
-
-
-@router.delete("/lists/{name:segment}", tags=["Lists"], responses=returns(Removal, 404, 422))
-async def revoke_entries(request: Request, name: str, revocation: Annotated[_Revocation, Query()]) -> Response:
-    """Take back every entry that one rule added."""
-    return respond(Removal(await backend_of(request).engine.lists.revoke(name, revocation.rule, caller(request))))
-
-
-@router.put("/lists/{name:segment}/{entry:text}", tags=["Lists"], responses=returns(ListEntry, 404, 422))
-async def put_entry(request: Request, name: str, entry: str, lifetime: Annotated[_Lifetime, Query()]) -> Response:
-    """Add an entry, or set its expiry anew."""
-    try:
-        for_ms = None if lifetime.duration is None else parse_duration(lifetime.duration)
-    except ValueError as error:
-        raise bad_field("for", str(error)) from None
-    return respond(await backend_of(request).engine.lists.put(name, entry, for_ms, caller(request)))
-
-
-@router.get("/lists/{name:segment}/{entry:text}", tags=["Lists"], responses=returns(ListEntry, 404, 422))
-async def get_entry(request: Request, name: str, entry: str) -> Response:
-    """One entry, with when it expires and the rule that added it."""
-    return respond(await backend_of(request).engine.lists.get(name, entry))
-
-
-@router.delete("/lists/{name:segment}/{entry:text}", tags=["Lists"], responses=returns(Removal, 404, 422))
-async def delete_entry(request: Request, name: str, entry: str) -> Response:
-    """Remove an entry. `removed` is 0 if it was not there."""
-    return respond(Removal(int(await backend_of(request).engine.lists.delete(name, entry, caller(request)))))
 
 
 @router.get("/rules", tags=["Rules"], responses=returns(ActiveRuleSet))

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from velocheck.errors import UNEXPECTED, Problem, bad_field
-from velocheck.http import admin, archive, health, scoring
+from velocheck.http import admin, archive, health, lists, scoring
 from velocheck.http.backend import attached_to, backend_of
 from velocheck.http.bodies import refuse
 from velocheck.http.openapi import gather_definitions, with_bodies
@@ -38,7 +38,7 @@ def build_app(console: APIRouter) -> FastAPI:
     )
     app.add_middleware(RouteOnRawPath)
     app.add_middleware(WarnOfUnknownParameters)
-    for router in (scoring.router, console, admin.router, archive.router, health.router):
+    for router in (scoring.router, console, admin.router, lists.router, archive.router, health.router):
         app.include_router(router)
     document = gather_definitions(app.openapi())
     app.openapi = lambda: with_bodies(document, attached_to(app).engine.ruleset)  # type: ignore[method-assign]

@@ -19,7 +19,7 @@ class _Report(InPeriod):
 
 
 class _Audit(Parameters):
-    what: Literal["list", "verdict", "erasure", "keys", "rules"] | None = None
+    what: Literal["list", "table", "verdict", "erasure", "keys", "rules"] | None = None
     cursor: Cursor = None
     limit: Limit = 100
 
@@ -32,6 +32,6 @@ async def report_on_rules(request: Request, query: Annotated[_Report, Query()]) 
 
 @router.get("/audit", responses=returns(AuditPage, 404, 422))
 async def read_audit_trail(request: Request, query: Annotated[_Audit, Query()]) -> Response:
-    """Changes to lists, verdicts, erasures, keys and rule sets, newest first. Follow `cursor` until it is null."""
+    """Changes to lists and tables, verdicts, erasures, keys and rule sets, newest first, a page at a time."""
     async with backend_of(request).pages:
         return respond(await backend_of(request).engine.decisions.audit(**query.model_dump()))

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from velocheck.engine.parsing import MAX_STRING, STATUSES
+from velocheck.engine.admin.lists import MAX_ENTRIES
+from velocheck.engine.parsing import MAX_ITEMS, MAX_STRING, STATUSES
 from velocheck.http.schemas import Json, reference
 from velocheck.inputs import MAX_BATCH_ITEMS
 from velocheck_rules import RuleSet, Schema
@@ -19,7 +20,7 @@ _TYPES: dict[str, Json] = {
     "time": {"type": ["string", "number"], "description": "RFC 3339 with an offset, or epoch seconds or milliseconds."},
 }
 _ID: Json = {**_TYPES["string"], "minLength": 1}
-_EXAMPLES: Json = {"string": "a1", "number": 12.5, "bool": True, "time": "2026-03-01T12:00:00Z"}
+_EXAMPLES: Json = {"list": [], "string": "a1", "number": 12.5, "bool": True, "time": "2026-03-01T12:00:00Z"}
 
 _FIXED: Json = {
     "Problem": {
@@ -59,6 +60,18 @@ _FIXED: Json = {
         },
         "examples": [{"id": "a1", "fraud": True}],
     },
+    "Entries": {
+        "type": "object",
+        "required": ["entries"],
+        "additionalProperties": False,
+        "properties": {
+            "entries": {"type": "array", "maxItems": MAX_ENTRIES, "items": _ID},
+            "note": {"type": ["string", "null"], "maxLength": MAX_STRING},
+            "for": {"type": ["string", "null"], "description": "Such as `1h`. Default: for ever."},
+        },
+        "examples": [{"entries": ["a1", "a2"], "note": "case 17"}],
+    },
+    "Row": {"type": "object", "description": "The table's columns, with values as a transaction's fields have them."},
     "Erase": {
         "type": "object",
         "required": ["field", "value"],
@@ -90,31 +103,48 @@ def with_bodies(document: Json, ruleset: RuleSet) -> Json:
         "Event": {"anyOf": [reference(name) for name in events]} if events else {"type": "object"},
         **events,
     }
+    feedback = _FIXED["Feedback"]
+    bodies["Feedback"] = feedback | {"properties": feedback["properties"] | _object(ruleset.facts, set())["properties"]}
     components = document["components"]
     return {**document, "components": {**components, "schemas": components["schemas"] | bodies}}
 
 
 def _transaction(ruleset: RuleSet) -> Json:
-    required = {"id", *ruleset.settings.required} - {"amount"}
-    schema = _object(ruleset.transaction, required)
-    schema["properties"]["amount_minor"] = {
-        "type": ["integer", "string", "null"],
-        "description": "In place of `amount`: whole minor units of `currency`, by ISO 4217.",
-    }
+    declared, required = ruleset.transaction, {"id", *ruleset.settings.required} - {"amount"}
+    minor = {"type": ["integer", "string"], "description": "In place of `amount`: whole minor units of `currency`."}
+    if "amount_minor" in declared.paths:
+        return _object(declared, required | {"amount_minor", "currency"}, {"amount": None, "amount_minor": minor})
+    if declared.paths.keys() & {"amount", "currency"}:
+        return _object(declared, required | {"amount"})
+    schema = _object(declared, required, {"amount_minor": minor})
     schema["anyOf"] = [{"required": ["amount"]}, {"required": ["amount_minor", "currency"]}]
     schema["examples"][0]["amount"] = _EXAMPLES["number"]
     return schema
 
 
-def _object(schema: Schema, required: set[str]) -> Json:
-    fields = dict(zip(schema.names, schema.types, strict=True))
-    return {
-        "description": 'Absent, null and "" all mean missing. Undeclared fields are ignored.',
-        "type": "object",
-        "required": [name for name in fields if name in required],
-        "properties": {name: _field(_TYPES[type_], name in required) for name, type_ in fields.items()},
-        "examples": [{name: _EXAMPLES[type_] for name, type_ in fields.items() if name in required}],
+def _object(schema: Schema, required: set[str], replacements: Json | None = None) -> Json:
+    """A step of a path that may be a place in an array is described as a key, which the service takes too."""
+    root: Json = {"description": 'Absent, null and "" all mean missing. Undeclared fields are ignored.'}
+    root |= {"type": "object", "required": [], "properties": {}, "examples": [{}]}
+    lists = {
+        name: {"type": ["array"], "maxItems": MAX_ITEMS, "items": _object(each, set())}
+        for name, each in schema.items.items()
     }
+    types = {name: lists.get(name) or _TYPES[kind] for name, kind in schema.by_name.items()} | (replacements or {})
+    for name, own in types.items():
+        parent, example, (*steps, last) = root, root["examples"][0], schema.paths.get(name, (name,))
+        for step in steps:
+            parent["required"] += [step] * (name in required and step not in parent["required"])
+            parent = parent["properties"].setdefault(step, {})
+            parent |= {"type": ["object", "array", "null"], "required": parent.get("required", [])}
+            parent.setdefault("properties", {})
+            example = example.setdefault(step, {}) if name in required and isinstance(example, dict) else {}
+        if own and (last not in parent["properties"] or name in schema.paths):
+            parent["properties"][last] = _field(own, name in required)
+        if name in required and last not in parent["required"] and isinstance(example, dict):
+            parent["required"].append(last)
+            example[last] = {"amount_minor": 1250, "currency": "USD"}.get(name) or _EXAMPLES[schema.by_name[name]]
+    return root
 
 
 def _field(schema: Json, required: bool) -> Json:

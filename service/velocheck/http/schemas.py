@@ -1,6 +1,7 @@
 """How a route describes its body and its responses to OpenAPI."""
 
 import inspect
+from collections.abc import Sequence
 from decimal import Decimal
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -64,7 +65,7 @@ def _describe(shape: Any, definitions: Json) -> Json:
         return {"enum": list(parts)}
     if origin in (Union, UnionType):
         return {"anyOf": [_describe(part, definitions) for part in parts]}
-    if origin is list:
+    if origin in (list, Sequence):
         return {"type": "array", "items": _describe(parts[0], definitions)}
     if origin is dict:
         return {"type": "object", "additionalProperties": _describe(parts[1], definitions)}
@@ -72,5 +73,7 @@ def _describe(shape: Any, definitions: Json) -> Json:
         return {"type": _SCALARS[shape]}
     fields = {field.encode_name: _describe(field.type, definitions) for field in msgspec.structs.fields(shape)}
     meaning = {"description": inspect.cleandoc(shape.__doc__)} if shape.__doc__ else {}
-    definitions[shape.__name__] = {"type": "object", **meaning, "required": list(fields), "properties": fields}
+    omits = shape.__struct_config__.omit_defaults
+    required = [field.encode_name for field in msgspec.structs.fields(shape) if field.required or not omits]
+    definitions[shape.__name__] = {"type": "object", **meaning, "required": required, "properties": fields}
     return reference(shape.__name__)

@@ -6,8 +6,7 @@ Batches follow one another, so whenever `Source` polls or commits, all that it g
 import asyncio
 import logging
 import time
-from collections import ChainMap
-from typing import Any, cast
+from typing import Any
 
 from confluent_kafka import TIMESTAMP_NOT_AVAILABLE, Message
 
@@ -17,7 +16,7 @@ from velocheck.engine import Engine, Feedback, Record, Score
 from velocheck.errors import Problem
 from velocheck.inputs import MAX_BODY_BYTES, Body, parse_object, too_large
 from velocheck.kafka.settings import Settings
-from velocheck.kafka.sink import Sink
+from velocheck.kafka.sink import Output, Sink
 from velocheck.kafka.source import Source
 from velocheck.times import Millis
 
@@ -81,10 +80,10 @@ async def _run(engine: Engine, settings: Settings, messages: list[Message]) -> l
             continue
         topic = message.topic() or ""
         kind, sent_ms = message.timestamp()
-        if topic != settings.feedback and body.get("timestamp") in (None, "") and kind != TIMESTAMP_NOT_AVAILABLE:
-            # Unlike the time of arrival, the message's own time is the same on every replay.
-            unstamped[index] = _step(settings, topic, body)
-            body = _stamped(body, Millis(sent_ms))
+        # Unlike the time of arrival, the message's own time is the same on every replay.
+        has_time = topic != settings.feedback and kind != TIMESTAMP_NOT_AVAILABLE
+        if has_time and (stamped := engine.with_timestamp(settings.events.get(topic), body, Millis(sent_ms))):
+            unstamped[index], body = _step(settings, topic, body), stamped
         steps[index] = _step(settings, topic, body)
     results.update(zip(steps, await engine.run(list(steps.values()), patient=True), strict=True))
 
@@ -102,12 +101,6 @@ def _body(message: Message) -> Body:
     return parse_object(value)
 
 
-def _stamped(body: Body, timestamp: Millis) -> Body:
-    """A bulky body is not copied, since the copy would hold all its values."""
-    stamp: dict[str, Any] = {"timestamp": timestamp}
-    return body | stamp if isinstance(body, dict) else ChainMap(stamp, cast(dict[str, Any], body))
-
-
 def _step(settings: Settings, topic: str, body: Body) -> Score | Record | Feedback:
     if topic in settings.events:
         return Record(settings.events[topic], body)
@@ -116,11 +109,11 @@ def _step(settings: Settings, topic: str, body: Body) -> Score | Record | Feedba
 
 def _output(
     source: Source, settings: Settings, messages: list[Message], results: list[Result]
-) -> list[tuple[Message, Answer | Problem]]:
-    output = []
+) -> list[tuple[Message, Output]]:
+    output: list[tuple[Message, Output]] = []
     for message, result in zip(messages, results, strict=True):
         waits = message.topic() == settings.feedback and not source.backlog.settle(message, _refused(result, 404))
-        if not waits and isinstance(result, Answer | Problem):
+        if not waits and isinstance(result, Output) and (settings.receipts or not isinstance(result, FeedbackReceipt)):
             output.append((message, result))
     return output
 

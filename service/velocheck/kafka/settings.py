@@ -31,6 +31,7 @@ class Settings:
     dead_letters: str
     checkpoint_s: float
     properties: Mapping[str, str] = field(repr=False)  # may hold a password
+    receipts: str | None = None
 
     def __post_init__(self) -> None:
         topic, uses = Counter([*self.inputs, *self.outputs]).most_common(1)[0]
@@ -43,7 +44,7 @@ class Settings:
 
     @property
     def outputs(self) -> list[str]:
-        return [self.decisions, self.dead_letters]
+        return [self.decisions, self.dead_letters, *([self.receipts] if self.receipts else [])]
 
 
 def read_properties(path: Path) -> dict[str, str]:

@@ -1,11 +1,11 @@
-"""Writes decisions and dead letters. Every method may block."""
+"""Writes decisions, receipts and dead letters. Every method may block."""
 
 import logging
 from collections.abc import Callable, Iterable
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
-from velocheck.answers import Answer, to_json
+from velocheck.answers import Answer, FeedbackReceipt, to_json
 from velocheck.errors import Problem
 from velocheck.kafka.clients import REQUEST_TIMEOUT_S, cause, check_topics, connect
 from velocheck.kafka.settings import PRODUCER_PROPERTIES, KafkaFault, Settings
@@ -14,6 +14,7 @@ log = logging.getLogger("velocheck.kafka")
 
 # A copy of a message at the broker's size limit would be refused, and stop the consumer on every replay.
 MAX_COPIED_BYTES = 64 * 1024
+Output = Answer | FeedbackReceipt | Problem
 
 
 class Sink:
@@ -30,12 +31,14 @@ class Sink:
     def check(self) -> None:
         check_topics(self._producer, self._settings.outputs, self._settings.brokers)
 
-    def write(self, results: Iterable[tuple[Message, Answer | Problem]]) -> None:
+    def write(self, results: Iterable[tuple[Message, Output]]) -> None:
         for message, result in results:
             key = _copy(message.key())
             if isinstance(result, Answer):
                 self._produce(self._settings.decisions, key or result.id.encode(), to_json(result), {})
                 self.decisions += 1
+            elif isinstance(result, FeedbackReceipt):
+                self._produce(str(self._settings.receipts), key or result.id.encode(), to_json(result), {})
             else:
                 source = f"{message.topic()}/{message.partition()}/{message.offset()}"
                 headers = {"velocheck-problem": to_json(result.document()), "velocheck-source": source.encode()}

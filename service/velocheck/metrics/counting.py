@@ -1,9 +1,9 @@
 """One worker's metrics."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from velocheck.answers import Answer
+from velocheck.answers import Answer, Hit
 from velocheck.engine import Engine, Observer
 from velocheck.metrics import names
 from velocheck.metrics.files import MetricFiles, render
@@ -23,6 +23,12 @@ class Metrics(Observer):
 
     def answered(self, answer: Answer, seconds: float) -> None:
         self._tally.count(answer, seconds)
+
+    def received(self, names: Sequence[str], row: Sequence[object]) -> None:
+        self._tally.count_row(names, row)
+
+    def ruled(self, live: Sequence[Hit], shadow: Sequence[Hit]) -> None:
+        self._tally.count_hits(live, shadow)
 
     def shed(self) -> None:
         self._tally.shed += 1
@@ -69,6 +75,8 @@ class Metrics(Observer):
         for mode, hits in (("live", tally.live_hits), ("shadow", tally.shadow_hits)):
             for rule, count in hits.items():
                 add(names.RULE_HITS, count, rule, mode)
+        for labels, count in tally.fields().items():
+            add(names.FIELD_VALUES, count, *labels)
         for status, count in tally.http_errors.items():
             add(names.HTTP_ERRORS, count, str(status))
         for code, count in tally.storage_refusals.items():

@@ -34,6 +34,7 @@ DECISIONS = _counter(
     known=("allow", "review", "challenge", "block"),
 )
 RULE_HITS = _counter("rule_hits", "Times that a rule fired.", "rule", "mode")
+FIELD_VALUES = _counter("field_values", "Transactions in which a field was given, or missing.", "field", "state")
 DUPLICATES = _counter("duplicates", "Retries that got the first answer again.")
 DEGRADED = _counter("degraded", "Answers given without Redis.")
 DROPPED = _counter("dropped", "Degraded transactions that will never be counted in a window.")

@@ -44,3 +44,5 @@ class Case:
     place: Diagnostic
     listed: Mapping[str, Sequence[str]]
     requests: Sequence[Request]
+    rows: Sequence[tuple[str, str, Mapping[str, object]]] = ()
+    """For managed tables: the table, the key and the row."""

@@ -23,7 +23,7 @@ def explain(expect: Expectation, answer: Answer, ruleset: RuleSet, transaction: 
             continue
         outcome = "is off" if rule.mode == "off" else outcomes.get(rule.id, "did not fire")
         lines.append(f"{rule.id} {outcome}: {' '.join(rule.when.split())}")
-        read = [name for name in (*rule.names, *sorted(rule.aggregates)) if name in values]
+        read = [name for name in (*rule.names, *sorted(rule.aggregates | rule.facts)) if name in values]
         lines += [f"    {name} = {_text(values[name])}" for name in dict.fromkeys(read)]
         shown.update(read)
     if not shown and answer.features:

@@ -7,7 +7,7 @@ from pathlib import Path
 from velocheck.ruletests.cases import Case
 from velocheck.ruletests.spec import CaseSpec, FileSpec
 from velocheck.ruletests.steps import Steps
-from velocheck.ruletests.values import is_known, read_time
+from velocheck.ruletests.values import is_known, read_fields, read_time
 from velocheck_rules import RuleError, RuleSet
 from velocheck_rules.diagnostics import quoted
 from velocheck_rules.loader import read_source
@@ -69,11 +69,19 @@ def _cases(root: Item, ruleset: RuleSet, report: Report) -> Iterator[Case]:
             steps.add(step, number)
         if spec is None:
             continue
-        if len(report.errors) == errors and not any("expect" in step.mapping for step in _entries(item, "steps")):
+        if len(report.errors) == errors and not any(
+            step.keys.keys() & {"expect", "receipt"} for step in _entries(item, "steps")
+        ):
             report.error(item, "no step of this case has 'expect', so it cannot fail")
         if spec.name in names:
             report.error(parts["name"], f"another case in this file is called {quoted(spec.name)}")
         names.add(spec.name)
         for name in spec.lists:
             is_known(name, ruleset.managed_lists, "managed list", parts["lists"].keys[name], report)
-        yield Case(spec.name, item.document.at(item.start, "filling its lists"), spec.lists, steps.requests)
+        rows = [
+            (name, key, read_fields(row, ruleset.managed_tables[name], report, 1, has_clock=False))
+            for name in spec.tables
+            if is_known(name, ruleset.managed_tables, "managed table", parts["tables"].keys[name], report)
+            for key, row in parts["tables"].mapping[name].mapping.items()
+        ]
+        yield Case(spec.name, item.document.at(item.start, "filling its lists"), spec.lists, steps.requests, rows)

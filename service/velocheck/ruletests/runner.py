@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from uuid import uuid4
 
-from velocheck.answers import Answer
+from velocheck.answers import Answer, FeedbackReceipt
 from velocheck.engine import open_engine
 from velocheck.errors import Problem
 from velocheck.ruletests.cases import Case
@@ -21,6 +21,14 @@ class Failure:
     lines: list[str]
 
 
+def _as_answer(result: Answer | FeedbackReceipt) -> Answer:
+    """A receipt is checked as an answer is, with its facts shown in place of features."""
+    if isinstance(result, Answer):
+        return result
+    live, shadow = result.rules or [], result.shadow or []
+    return Answer(result.id, "", str(result.decision), 0, live, shadow, result.facts, [], False, False, "")
+
+
 async def run_case(case: Case, ruleset: RuleSet, url: str) -> Failure | None:
     """The case's first failure; those after it would mostly be its consequences."""
     async with open_engine(ruleset, url, namespace=f"test-{uuid4().hex}", replay=True) as engine:
@@ -28,6 +36,8 @@ async def run_case(case: Case, ruleset: RuleSet, url: str) -> Failure | None:
             for name, entries in case.listed.items():
                 for entry in entries:
                     await engine.lists.put(name, entry)
+            for name, key, row in case.rows:
+                await engine.tables.put(name, key, row)
         except Problem as problem:
             return Failure(case.place, [f"refused: {problem.detail}"])
         for start in range(0, len(case.requests), _CHUNK):
@@ -36,9 +46,10 @@ async def run_case(case: Case, ruleset: RuleSet, url: str) -> Failure | None:
             for request, result in zip(requests, results, strict=True):
                 if isinstance(result, Problem):
                     return Failure(request.place, [f"refused: {result.detail}"])
-                if request.expect and isinstance(result, Answer):
-                    transaction = {**dict.fromkeys(ruleset.transaction.names), **request.call.body}
-                    if lines := explain(request.expect, result, ruleset, transaction):
+                if request.expect and isinstance(result, Answer | FeedbackReceipt):
+                    unsent = dict.fromkeys(ruleset.transaction.names if isinstance(result, Answer) else ())
+                    transaction = {**unsent, **request.call.body}
+                    if lines := explain(request.expect, _as_answer(result), ruleset, transaction):
                         return Failure(request.place, lines)
     return None
 

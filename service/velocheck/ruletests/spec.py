@@ -20,6 +20,7 @@ class CaseSpec(Spec):
     start: Any = None
     defaults: Any = None
     lists: dict[str, Names] = Field(default_factory=dict)
+    tables: dict[str, dict[str, Any]] = Field(default_factory=dict)
     steps: list[Any] = Field(min_length=1)
 
 
@@ -27,14 +28,18 @@ class StepSpec(Spec):
     at: Duration | None = None
     after: Duration = 0
     transaction: Any = None
+    payload: Text | None = None
     event: dict[str, Any] = Field(default_factory=dict, min_length=1)
     feedback: Any = None
     repeat: int = Field(1, ge=1, le=MAX_REQUESTS)
     every: Duration = 0
     expect: Any = None
+    receipt: Any = None
 
 
 class FeedbackSpec(Spec):
+    """The declared facts are read apart."""
+
     id: Text | None = None
     fraud: bool | None = None
     status: Literal["approved", "declined", "reversed"] | None = None

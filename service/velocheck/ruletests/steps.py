@@ -1,12 +1,18 @@
 """Turns one case's steps into requests."""
 
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from velocheck.answers import Shown
 from velocheck.engine import Feedback, Record, Score
+from velocheck.engine.parsing import read_items
+from velocheck.errors import Problem
+from velocheck.inputs import parse_object
+from velocheck.payloads import Flat, by_name
 from velocheck.ruletests.cases import Expectation, Request
 from velocheck.ruletests.spec import MAX_REQUESTS, ExpectSpec, FeedbackSpec, StepSpec
-from velocheck.ruletests.values import is_known, read_expected, read_fields, types_of
+from velocheck.ruletests.values import is_known, read_expected, read_fields, read_value
 from velocheck_rules import RuleSet, format_duration, format_time
 from velocheck_rules.diagnostics import quoted, suggest
 from velocheck_rules.syntax.documents import Item, Report
@@ -25,8 +31,8 @@ class Steps:
         self._report = report
         self._start_ms = start_ms
         self._defaults = defaults
-        self._types = types_of(ruleset.transaction)
-        self._types["amount_minor"] = "number"
+        declared = ruleset.transaction
+        self._schema = replace(declared, names=(*declared.names, "amount_minor"), types=(*declared.types, "number"))
         self._elapsed_ms = 0
         self._ids: set[str] = set()
         self._latest_id: str | None = None
@@ -38,7 +44,8 @@ class Steps:
             self._faulty = True
             return
         parts = item.mapping
-        expect = self._expectation(parts["expect"]) if "expect" in parts else None
+        expect, receipt = (self._expectation(parts[key]) if key in parts else None for key in ("expect", "receipt"))
+        payload = self._payload(parts["payload"]) if "payload" in parts else None
         first_ms = self._elapsed_ms + step.after if step.at is None else step.at
         if first_ms + (step.repeat - 1) * step.every > _MAX_YEARS * 365 * DAY_MS:
             self._report.error(item, f"a case lasts at most {_MAX_YEARS} years")
@@ -49,12 +56,13 @@ class Steps:
             which = f", repeat {repeat}" if step.repeat > 1 else ""
             here = replace(place, message=f"step {number}{which}, at {format_duration(self._elapsed_ms)}", source="")
             default_id = f"step-{number}.{repeat}"
-            if "transaction" in parts:
-                self.requests.append(Request(self._score(parts["transaction"], default_id, repeat), here, expect))
+            if "transaction" in parts or payload is not None:
+                score = self._score(payload, parts.get("transaction"), default_id, repeat)
+                self.requests.append(Request(score, here, expect))
             if "event" in parts and (event := self._event(parts["event"], default_id, repeat)):
                 self.requests.append(Request(event, here))
             if "feedback" in parts and (feedback := self._feedback(parts["feedback"], repeat)):
-                self.requests.append(Request(feedback, here))
+                self.requests.append(Request(feedback, here, receipt))
             if len(self.requests) > MAX_REQUESTS:
                 self._report.error(item, f"a case sends at most {MAX_REQUESTS:,} requests")
                 self._report.raise_errors()
@@ -63,12 +71,17 @@ class Steps:
 
     def _makes_sense(self, step: StepSpec, item: Item) -> bool:
         keys = item.keys
-        if not keys.keys() & {"transaction", "event", "feedback"}:
+        if not keys.keys() & {"transaction", "payload", "event", "feedback"}:
             place, fault = item, "a step needs 'transaction', 'event' or 'feedback'"
-        elif "event" in keys and (len(step.event) > 1 or keys.keys() & {"transaction", "feedback"}):
+        elif "event" in keys and (len(step.event) > 1 or keys.keys() & {"transaction", "payload", "feedback"}):
             place, fault = keys["event"], "an event needs a step of its own, as in event: {TYPE: {FIELD: VALUE}}"
-        elif "expect" in keys and "transaction" not in keys:
+        elif "expect" in keys and not keys.keys() & {"transaction", "payload"}:
             place, fault = keys["expect"], "only a transaction has an answer; put 'expect' in the same step as one"
+            fault += ", or use 'receipt' for feedback" * bool("feedback" in keys and self._ruleset.feedback_rules)
+        elif "receipt" in keys and not ("feedback" in keys and self._ruleset.feedback_rules):
+            place, fault = keys["receipt"], "'receipt' needs 'feedback' in its step, and a rule with 'stage: feedback'"
+        elif "receipt" in keys and (stray := item.mapping["receipt"].keys.keys() & {"score", "features"}):
+            place, fault = keys["receipt"], f"a receipt has no '{min(stray)}'"
         elif "at" in keys and "after" in keys:
             place, fault = keys["after"], "give 'at' or 'after', not both"
         elif "every" in keys and "repeat" not in keys:
@@ -78,14 +91,28 @@ class Steps:
         self._report.error(place, fault)
         return False
 
-    def _stamped(self, fields: dict[str, Shown], default_id: str) -> dict[str, Shown]:
-        timestamp = format_time(self._start_ms + self._elapsed_ms)
-        return {**fields, "id": fields.get("id") or default_id, "timestamp": timestamp}
+    def _payload(self, item: Item) -> dict[str, Any]:
+        """The fields of a JSON file, read by the rules' paths."""
+        schema = self._schema
+        try:
+            body = by_name(parse_object((Path(item.document.file).parent / item.text).read_bytes()), schema.paths)
+            fields = {name: body[name] for name in schema.names if body.get(name) is not None}
+            return fields | {
+                name: read_items(each, fields[name]) for name, each in schema.items.items() if name in fields
+            }
+        except (OSError, ValueError, Problem) as error:
+            self._report.error(item, f"cannot read this payload: {getattr(error, 'strerror', error)}")
+            return {}
 
-    def _score(self, item: Item, default_id: str, repeat: int) -> Score:
-        fields: dict[str, Shown] = {}
-        for layer in (*self._defaults, item):
-            given = read_fields(layer, self._types, self._report, repeat)
+    def _stamped(self, fields: dict[str, Shown], default_id: str) -> Flat:
+        timestamp = format_time(self._start_ms + self._elapsed_ms)
+        return Flat({**fields, "id": fields.get("id") or default_id, "timestamp": timestamp})
+
+    def _score(self, payload: dict[str, Any] | None, item: Item | None, default_id: str, repeat: int) -> Score:
+        """A payload takes the place of the defaults, but does not give the id, so that it can be used again."""
+        fields: dict[str, Shown] = {**(payload or {}), "id": None}
+        for layer in filter(None, [*(self._defaults if payload is None else ()), item]):
+            given = read_fields(layer, self._schema, self._report, repeat)
             # An amount in either spelling replaces a default that was given in the other.
             if given.keys() & {"amount", "amount_minor"}:
                 fields.pop("amount", None)
@@ -100,19 +127,24 @@ class Steps:
         ((name, fields),) = item.mapping.items()
         if not is_known(name, self._ruleset.events, "event type", item.keys[name], self._report):
             return None
-        given = read_fields(fields, types_of(self._ruleset.events[name]), self._report, repeat)
+        given = read_fields(fields, self._ruleset.events[name], self._report, repeat)
         return Record(name, self._stamped(given, default_id))
 
     def _feedback(self, item: Item, repeat: int) -> Feedback | None:
-        feedback = read(FeedbackSpec, item, self._report)
+        types, parts = self._ruleset.facts.by_name, item.mapping
+        built_in = (
+            replace(item, value={key: part for key, part in parts.items() if key not in types}) if parts else item
+        )
+        feedback = read(FeedbackSpec, built_in, self._report)
         if feedback is None:
             return None
         facts = feedback.model_dump(exclude={"id"}, exclude_none=True)
+        facts |= {name: read_value(parts[name], types[name], self._report, repeat) for name in types if name in parts}
         target = feedback.id.replace("{n}", str(repeat)) if feedback.id else self._latest_id
         if not facts:
             self._report.error(item, "feedback needs 'fraud', 'status' or 'status_reason'")
         elif target in self._ids:
-            return Feedback({"id": target, **facts})
+            return Feedback({"id": target, **facts}, None, self._start_ms + self._elapsed_ms)
         elif not self._faulty:  # A step that could not be read may have held the transaction.
             named = f" with the id {quoted(target)}{suggest(target, self._ids)}" if target else ""
             self._report.error(item.mapping.get("id", item), f"there is no earlier transaction{named}")
@@ -133,7 +165,7 @@ class Steps:
         score = read_expected(parts["score"], "number", report) if "score" in parts else None
         if "score" in parts and score is None and len(report.errors) == errors:
             report.error(parts["score"], "a score is never null; it is 0 when no rule fires")
-        types, values = types_of(self._ruleset.features), {}
+        types, values = self._ruleset.features.by_name, {}
         for name in expect.features:
             if is_known(name, types, "feature", parts["features"].keys[name], report):
                 values[name] = read_expected(parts["features"].mapping[name], types[name], report)

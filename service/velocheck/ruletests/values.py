@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from velocheck.answers import Shown
+from velocheck.answers import Shown, to_json
 from velocheck.ruletests.cases import About
-from velocheck_rules import Schema, Type, format_time
+from velocheck_rules import FieldType, Schema, format_time
 from velocheck_rules.diagnostics import quoted, suggest
 from velocheck_rules.syntax.documents import Item, Report
 from velocheck_rules.syntax.validation import conforms
@@ -16,16 +16,13 @@ from velocheck_rules.syntax.validation import conforms
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NUMBER = re.compile(r"[+-]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})")
 _NULLS = ("", "~", "null", "Null", "NULL")
-_EXAMPLES: Mapping[Type, str] = {
+_EXAMPLES: Mapping[FieldType, str] = {
     "string": "one value",
     "number": "a plain number, such as 12.50",
+    "list": "a list of items, as in [{quantity: 2}]",
     "bool": "true or false",
     "time": "a time from 1970 to 2999 with its offset, such as 2025-01-06T12:00:00Z",
 }
-
-
-def types_of(schema: Schema) -> dict[str, Type]:
-    return dict(zip(schema.names, schema.types, strict=True))
 
 
 def is_known(name: str, known: Collection[str], noun: str, place: Item, report: Report) -> bool:
@@ -45,7 +42,7 @@ def read_time(item: Item, report: Report) -> int | None:
     return None
 
 
-def read_value(item: Item, kind: Type, report: Report, repeat: int | None = None) -> Shown:
+def read_value(item: Item, kind: FieldType, report: Report, repeat: int | None = None) -> Shown:
     """Null once a fault has been reported. `{n}` stands for `repeat`, if that is given."""
     if not isinstance(item.value, str):
         _refuse(item, kind, report)
@@ -66,26 +63,29 @@ def read_value(item: Item, kind: Type, report: Report, repeat: int | None = None
     return None
 
 
-def read_expected(item: Item, kind: Type, report: Report) -> Shown | About:
+def read_expected(item: Item, kind: FieldType, report: Report) -> Shown | About:
     if kind == "number" and item.text.startswith("~") and _NUMBER.fullmatch(item.text[1:]):
         return About(Decimal(item.text[1:]))
     return read_value(item, kind, report)
 
 
-def read_fields(item: Item, types: Mapping[str, Type], report: Report, repeat: int) -> dict[str, Shown]:
+def read_fields(item: Item, schema: Schema, report: Report, repeat: int, has_clock: bool = True) -> dict[str, Shown]:
     """The service ignores an undeclared field. Here it is an error, since it is most likely a slip."""
     if item.value == "" or not conforms(dict[str, Any], item, report):
         return {}
-    fields = {}
+    fields, types = dict[str, Shown](), schema.by_name
     for name, value in item.mapping.items():
-        if name == "timestamp":
+        if name == "timestamp" and has_clock:
             report.error(
                 item.keys[name], "the step's clock gives the timestamp; use 'at', 'after' or the case's 'start'"
             )
+        elif name in schema.items and isinstance(value.value, list):
+            items = [read_fields(each, schema.items[name], report, repeat, has_clock=False) for each in value.value]
+            fields[name] = to_json(items).decode()
         elif is_known(name, types, "field", item.keys[name], report):
             fields[name] = read_value(value, types[name], report, repeat)
     return fields
 
 
-def _refuse(item: Item, kind: Type, report: Report) -> None:
+def _refuse(item: Item, kind: FieldType, report: Report) -> None:
     report.error(item, f"expected {_EXAMPLES[kind]}" + (f", not {quoted(item.text)}" if item.text else ""))

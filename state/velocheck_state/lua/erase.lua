@@ -4,7 +4,7 @@
 -- Gives the ids of the histories that it forgot.
 local constants = require('constants')
 local HYPERLOGLOG, COUNT_MIN, ERASED_SUFFIX = constants.HYPERLOGLOG, constants.COUNT_MIN, constants.ERASED_SUFFIX
-local DECISIONS_SUFFIX = constants.DECISIONS_SUFFIX
+local DECISIONS_SUFFIX, SEEN_SUFFIX = constants.DECISIONS_SUFFIX, constants.SEEN_SUFFIX
 local clock = require('clock').clock
 local stored = require('heads')
 local sketches = require('sketches')
@@ -22,12 +22,14 @@ for n = 1, #e.heads, 3 do
   if id ~= spared then
     local key, kind = entity .. ':' .. id, sub(id, 1, 1)
     call('UNLINK', key, key .. ':o', key .. ':s', key .. ':e', key .. ':p')
-    if kind == HYPERLOGLOG or kind == COUNT_MIN then
+    if kind == HYPERLOGLOG or kind == COUNT_MIN or kind == constants.PERCENTILES then
       for _, sliced in ipairs(slice_keys(open_sketch(e, {id = id}, n, header), -INF, INF)) do call('UNLINK', sliced) end
     end
     forgotten[#forgotten + 1] = id
   end
 end
 stored.delete_heads(entity, forgotten)
+for _, id in ipairs(call('HKEYS', entity .. SEEN_SUFFIX)) do forgotten[#forgotten + 1] = id end
+call('UNLINK', entity .. SEEN_SUFFIX)
 if spared == '' then call('UNLINK', entity .. DECISIONS_SUFFIX) end
 return forgotten

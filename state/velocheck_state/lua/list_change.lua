@@ -1,9 +1,11 @@
 -- Changes one entry of a managed list: a hash of entries, and beside it a sorted set of when each is due to go.
--- An entry is (due by the wall clock, valid until by event time, added), then the id of the rule that added it.
+-- An entry is (due by the wall clock, valid until by event time, added), then the id of the rule that added it,
+-- or NOTE_MARK and a person's note.
 -- `mode` is 'put'; 'extend', which never shortens an entry; 'delete'; or 'revoke', which deletes only rule `value`'s.
 -- Takes the list's key and its guard (keys.py), then the mode, the entry, its value and the time.
 -- Gives {the entry's value before, its value now}, with '' for none.
-local LIST_TIMES = require('constants').LIST_TIMES
+local constants = require('constants')
+local LIST_TIMES, NOTE_MARK = constants.LIST_TIMES, constants.NOTE_MARK
 local call, unpack_at, sub, max, INF = redis.call, struct.unpack, string.sub, math.max, math.huge
 
 local entries, mode, entry, value, now = KEYS[1], ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
@@ -23,7 +25,9 @@ if mode == 'delete' or mode == 'revoke' then
   call('ZREM', schedule, entry)
 elseif mode == 'put' or not old or lasts_until(value) > lasts_until(old) then
   -- An entry that a person added stays theirs when a rule lengthens it.
-  if mode == 'extend' and old and #old == LIST_TIMES then value = sub(value, 1, LIST_TIMES) end
+  if mode == 'extend' and old and (#old == LIST_TIMES or sub(old, LIST_TIMES + 1, LIST_TIMES + 1) == NOTE_MARK) then
+    value = sub(value, 1, LIST_TIMES) .. sub(old, LIST_TIMES + 1)
+  end
   local due = unpack_at('<d', value)
   call('HSET', entries, entry, value)
   call('ZADD', schedule, due == INF and 'inf' or due, entry)

@@ -24,6 +24,8 @@ local NEIGHBOURS = 32
 local plan, now = read_plan(), clock()
 
 local function place_in_sketch(s, t, id, value)
+  if s.spec.kind == constants.FIRST_SEEN then return add_to_sketch(s, t) end
+  if value == RENEW then return false end
   if floor(t / s.spec.slice) < s.oldest and t <= s.newest then return false end
   -- A sketch holds no ids, so those that were placed are kept beside it for a while. Each is kept with its time, since
   -- two files may use one id. An id that stands there alone matches any time.
@@ -42,13 +44,14 @@ local function is_near(h, t, id, value)
   return false
 end
 
--- A marker must tie exactly with its own event in the history that it cuts, which may have taken that event live.
-local function order_of_marker(histories, t, order, id)
+-- A marker must tie exactly with its own event in the history that it cuts, and either may have taken it live.
+local function order_beside(histories, t, order, id)
+  local tie
   for _, h in ipairs(histories) do
     local k = not (h.spec.slice or h.spec.by_id) and find(h, t, nil, id)
-    if k then order = max(order, (unpack_at('<i8', event_at(h, k), 9))) end
+    if k then tie = max(tie or 0, (unpack_at('<i8', event_at(h, k), 9))) end
   end
-  return order
+  return tie or order
 end
 
 local function place_in_history(h, t, order, id, value)
@@ -86,7 +89,8 @@ local function place(key, visit, base)
     if value ~= '' and spec.slice then
       h.placed = place_in_sketch(h, t, id, value)
     elseif value ~= '' and not spec.parent then
-      h.placed = place_in_history(h, t, spec.marker and order_of_marker(histories, t, order, id) or order, id, value)
+      local ties = spec.marker or spec.whole_ids
+      h.placed = place_in_history(h, t, ties and order_beside(histories, t, order, id) or order, id, value)
     end
     if h.placed then count = count + 1 end
   end

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import blake2b
 
-from velocheck_state.constants import BLOOM, COUNT_MIN, DIGESTS, HYPERLOGLOG, NUMBERS, VALUES
+from velocheck_state.constants import BLOOM, COUNT_MIN, DIGESTS, FIRST_SEEN, HYPERLOGLOG, NUMBERS, PERCENTILES, VALUES
 from velocheck_state.windows import sketches
 
 _KINDS = {
@@ -16,13 +16,18 @@ _KINDS = {
     "approx_distinct": HYPERLOGLOG,
     "approx_frequency": COUNT_MIN,
     "approx_seen": BLOOM,
+    "approx_percentile": PERCENTILES,
+    "first_seen": FIRST_SEEN,
 }
 _CLOCK_CHANGE_MS = 3 * 3_600_000
 
 
 @dataclass(frozen=True)
 class Source:
-    """Which events, under which key. `mutable` says that later facts may move an event in or out."""
+    """Which events, under which key. `mutable` says that later facts may move an event in or out.
+
+    If a `since` window reads it too, it is `cut`, and the events of one instant must then stay in order of arrival.
+    """
 
     event_type: str | None
     by: tuple[str, ...]
@@ -30,6 +35,7 @@ class Source:
     of_type: str | None = None
     where: str | None = None
     mutable: bool = False
+    cut: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,10 +50,15 @@ class Window:
     period: str = ""
     timezone: str = "UTC"
     markers: Source | None = None
+    offset: int = 0
+
+    @property
+    def extent_ms(self) -> int:
+        return self.length_ms * (1 + self.offset) + self.delay_ms
 
     @property
     def reach_ms(self) -> int:
-        return self.length_ms + self.delay_ms + (_CLOCK_CHANGE_MS if self.timezone != "UTC" else 0)
+        return self.extent_ms + (_CLOCK_CHANGE_MS if self.timezone != "UTC" else 0)
 
 
 @dataclass(frozen=True)
@@ -55,7 +66,8 @@ class History:
     """The events of one source in one form. Features that differ only in name, window or arithmetic share one.
 
     `span_ms` is the window that a sketch or a distinct index is built for, `shape` a sketch's (rows, cells a row),
-    and `block` the (size, within) of the block that this history holds for its `parent`.
+    and `block` the (size, within) of the block that this history holds for its `parent`. A digest is of the value
+    and of its period, if there are `periods`: (period, length, time zone).
     """
 
     kind: str
@@ -63,12 +75,14 @@ class History:
     span_ms: int = 0
     shape: tuple[int, int] = (0, 0)
     block: tuple[int, int] | None = None
+    periods: tuple[str, int, str] | None = None
 
     @cached_property
     def id(self) -> str:
         source = self.source
         what = [source.event_type, source.by, source.of, source.of_type, source.where, self.span_ms, self.shape]
-        return self.kind + blake2b(json.dumps([*what, self.block]).encode(), digest_size=6).hexdigest()
+        cuts = (self.block, source.cut, self.periods) if source.cut or self.periods else (self.block,)
+        return self.kind + blake2b(json.dumps([*what, *cuts]).encode(), digest_size=6).hexdigest()
 
     @property
     def parent(self) -> "History":
@@ -77,11 +91,11 @@ class History:
     @property
     def is_ordered_by_id(self) -> bool:
         """Within an instant, and not by arrival. `first` and `last` cannot be, since their order is their value."""
-        return self.source.mutable and self.kind != VALUES
+        return self.source.mutable and self.kind != VALUES and not self.source.cut
 
     @property
     def is_sketch(self) -> bool:
-        return self.kind in (HYPERLOGLOG, COUNT_MIN, BLOOM)
+        return self.kind in (HYPERLOGLOG, COUNT_MIN, BLOOM, PERCENTILES, FIRST_SEEN)
 
 
 DECISIONS_OF_CARD = History(NUMBERS, Source(None, ("card_id",), of="(record)"))
@@ -90,7 +104,10 @@ DECISIONS_OF_CARD = History(NUMBERS, Source(None, ("card_id",), of="(record)"))
 
 @dataclass(frozen=True)
 class Feature:
-    """`lookup` is the key to read under, and `probe` the value that a sketch is asked about."""
+    """`lookup` is the key to read under, and `probe` the value that a sketch is asked about.
+
+    `millionths` is a percentile.
+    """
 
     agg: str
     source: Source
@@ -101,6 +118,7 @@ class Feature:
     error: float = 0
     confidence: float = 0
     capacity: int = 0
+    millionths: int = 0
 
     @cached_property
     def history(self) -> History:
@@ -109,8 +127,10 @@ class Feature:
             shape = sketches.count_min_shape(self.error, self.confidence)
         else:
             shape = (1, sketches.bloom_blocks(self.capacity, self.error)) if kind == BLOOM else (0, 0)
-        spanned = kind not in (NUMBERS, VALUES) and self.window.kind == "sliding"
-        return History(kind, self.source, self.window.length_ms if spanned else 0, shape)
+        window = self.window
+        spanned = kind not in (NUMBERS, VALUES) and window.kind == "sliding"
+        periods = (window.period, window.length_ms, window.timezone) if kind == DIGESTS and window.offset else None
+        return History(kind, self.source, window.length_ms if spanned else 0, shape, periods=periods)
 
     @property
     def block(self) -> History | None:

@@ -23,12 +23,22 @@ class Periods:
     def __init__(self, period: str, length_ms: int, timezone: str) -> None:
         self._period, self._length, self._zone = period, length_ms, ZoneInfo(timezone)
         self._latest = (0, -1)
+        self._earlier = (0, self._latest, self._latest)
 
     def bounds(self, t: int) -> tuple[int, int]:
         """The first and last millisecond of the period that holds `t`."""
         if not self._latest[0] <= t <= self._latest[1]:
             self._latest = self._edge(t, -1), self._edge(t, 1)
         return self._latest
+
+    def earlier(self, count: int, t: int) -> tuple[int, int]:
+        """The bounds of the period that is `count` before the one that holds `t`."""
+        present = bounds = self.bounds(t)
+        if self._earlier[:2] != (count, present):
+            for _ in range(count):
+                bounds = self._edge(bounds[0] - 1, -1), bounds[0] - 1
+            self._earlier = count, present, bounds
+        return self._earlier[2]
 
     def _offset(self, t: int) -> int:
         offset = (_EPOCH + t * _MILLISECOND).astimezone(self._zone).utcoffset()

@@ -71,12 +71,19 @@ def packer(history: History) -> Callable[[Any], bytes]:
         kinds.HYPERLOGLOG: sketches.hyperloglog_probe,
         kinds.COUNT_MIN: partial(sketches.count_min_probe, *history.shape),
         kinds.BLOOM: partial(sketches.bloom_probe, history.shape[1]),
+        kinds.PERCENTILES: sketches.percentile_probe,
+        kinds.FIRST_SEEN: lambda _: b"1",
     }
     return packers[history.kind]
 
 
+def _digest_in_period(periods: Periods, slot: int, inputs: Sequence[Any]) -> bytes:
+    return b"" if inputs[slot] is None else pack_digest(f"{periods.bounds(inputs[0])[0]} {text_of(inputs[slot])}")
+
+
 class Plan:
     """Writes an event to `writes`, reads `features`, and tests `memberships`, each a (managed list, expression).
+    For the lists that are `tables`, it reads the entry's note.
 
     The caller works out the expressions in `inputs` for each event, and `request` builds its arguments from them.
     A plan for placing events needs to know which histories are the `markers` of a `since` window, and whether the
@@ -95,6 +102,7 @@ class Plan:
         inexact_times: bool = False,
         unconditional: bool = False,
         indexed: bool = False,
+        tables: Collection[str] = (),
     ) -> None:
         self._keys, self._layout, self._markers = keys, Layout(), markers
         self._inexact_times, self._unconditional = inexact_times, unconditional
@@ -114,7 +122,8 @@ class Plan:
         self.keys_at = self.entities_at + self.lists_at
         copies = [(at, unique[feature]) for at, feature in enumerate(features) if unique[feature] != at]
         readers = [VisitReader(self._sliding_histories(visit), visit.query_readers()) for visit in self.visits]
-        self.read = Reader(readers, self.lists_at, len(features), copies, timing.reorder_ms).read
+        lists = [(at, name in tables) for at, (name, _) in zip(self.lists_at, memberships, strict=True)]
+        self.read = Reader(readers, lists, len(features), copies, timing.reorder_ms).read
         self.retime(timing)
 
     def retime(self, timing: Timing) -> None:
@@ -156,6 +165,9 @@ class Plan:
             return RECORD_ID
         if text is None:
             return ZERO
+        if history.periods:
+            in_period = partial(_digest_in_period, Periods(*history.periods), self._layout.slot(text))
+            return self._layout.part((history.periods, text), in_period, None)
         return self._layout.part((history.kind, history.shape, text), packer(history), text)
 
     def _write(self, history: History) -> int:
@@ -172,7 +184,8 @@ class Plan:
         turn = _Turn.WRITE if feature.lookup == by else _Turn.AFTER if after_write else _Turn.BEFORE
         visit = self._visit(turn, by, feature.lookup)
         if window.kind == "tumbling":
-            bounds = Periods(window.period, window.length_ms, window.timezone).bounds
+            periods = Periods(window.period, window.length_ms, window.timezone)
+            bounds = partial(periods.earlier, window.offset) if window.offset else periods.bounds
             query.at = self._layout.add(self._layout.part(window, lambda t: pack_bounds(*bounds(t)), "timestamp"))
         elif feature.probe is not None:
             query.at = self._layout.add(self._value(feature.history, feature.probe))

@@ -18,10 +18,11 @@ from msgspec.structs import replace
 
 from velocheck_state.constants import EVENT, HEADER, KNOWN, LIMB_BITS, REPORTED
 from velocheck_state.decisions.records import Record, parse_record, read_pending
-from velocheck_state.lists import is_listed
+from velocheck_state.lists import is_listed, note_in
 from velocheck_state.values import Value, unpack_value, unscale
 from velocheck_state.windows.aggregates import FINISH, NO_SUMMARY, Finish, count_and_sum
 from velocheck_state.windows.request import Request
+from velocheck_state.windows.sketches import middle_of_bin
 
 _ZERO = Decimal(0)
 _int64 = struct.Struct("<q").unpack
@@ -95,7 +96,7 @@ class VisitReader(NamedTuple):
 
 class Results(msgspec.Struct, gc=False):
     features: list[Value]
-    listed: list[bool | None]
+    listed: list[Value]
     late: bool
 
 
@@ -103,13 +104,14 @@ class Reader(NamedTuple):
     """Turns one plan's readings into values. `copies` are (to, from) for features that equal another."""
 
     visits: Sequence[VisitReader]
-    lists_at: Sequence[int]
+    lists: Sequence[tuple[int, bool]]
+    """For each managed list, its place in a request and whether it is a table."""
     features: int
     copies: Sequence[tuple[int, int]]
     reorder_ms: int
 
     def read(self, readings: Sequence[Any], request: Request, t: int) -> Results:
-        visits, lists_at, features, copies, reorder_ms = self
+        visits, lists, features, copies, reorder_ms = self
         results: list[Value] = [None] * features
         late, index = False, 0
         for sliding, queries in visits:
@@ -132,10 +134,13 @@ class Reader(NamedTuple):
                 results[result_at] = read(reading[at])
         for at, original in copies:
             results[at] = results[original]
-        listed: list[bool | None] = []
-        for at in lists_at:
+        listed: list[Value] = []
+        for at, is_table in lists:
             index += 1
-            listed.append(is_listed(readings[index][0], t, readings[0] // 1000) if request.entry_in(at) else None)
+            if is_table:
+                listed.append(note_in(readings[index][0]))
+            else:
+                listed.append(is_listed(readings[index][0], t, readings[0] // 1000) if request.entry_in(at) else None)
         return Results(results, listed, late)
 
 
@@ -207,6 +212,8 @@ READ: dict[str, Callable[[Any], Value]] = {
     "approx_distinct": int,
     "approx_frequency": lambda reading: None if reading < 0 else reading,
     "approx_seen": lambda reading: None if reading < 0 else bool(reading),
+    "approx_percentile": middle_of_bin,
+    "first_seen": lambda reading: None if reading == b"" else reading,
 }
 """Each aggregate's value from what `read_window` or `read_sketch` gave."""
 

@@ -2,15 +2,20 @@
 
 import math
 import struct
+from decimal import Decimal
 from functools import cache
 
 import mmh3
 
-from velocheck_state.values import Value, pack_value, text_of
+from velocheck_state.constants import BIN_BASE, BIN_DIGITS
+from velocheck_state.values import SCALE, Value, pack_number, pack_value, text_of
 
 SLICES = 8
 _OVERHANG = 1 + 1 / SLICES
 """A sketch holds up to one slice more than its window, and is sized for that."""
+_BIN_WIDTH = 0.014
+"""In natural logarithms. The middle of a bin is within 0.71% of all its values, as in DDSketch (Masson et al.)."""
+_ZERO_BIN = BIN_BASE**BIN_DIGITS // 2
 
 
 def count_min_shape(error: float, confidence: float) -> tuple[int, int]:
@@ -48,3 +53,20 @@ def bloom_probe(blocks: int, value: Value) -> bytes:
     """The value's block, then its bit in each of the block's words."""
     block, bits = mmh3.mmh3_x64_128_utupledigest(text_of(value).encode())
     return struct.pack("<9I", block % blocks, *[1 << (bits >> shift & 31) for shift in range(0, 40, 5)])
+
+
+def percentile_probe(value: int | Decimal) -> bytes:
+    """The digits of the value's bin. Bins are in the order of their values, with one for zero in the middle."""
+    scaled = int.from_bytes(pack_number(value), "little", signed=True)
+    away = int(math.log(abs(scaled)) / _BIN_WIDTH) + 1 if scaled else 0
+    number = _ZERO_BIN + (away if scaled > 0 else -away)
+    return bytes(number // BIN_BASE**place % BIN_BASE for place in reversed(range(BIN_DIGITS)))
+
+
+def middle_of_bin(number: int) -> Value:
+    """To four digits. -1 stands for an empty window."""
+    away = number - _ZERO_BIN
+    if number < 0 or not away:
+        return None if number < 0 else 0
+    middle = math.copysign(math.exp((abs(away) - 0.5) * _BIN_WIDTH) / SCALE, away)
+    return Decimal(format(Decimal(f"{middle:.4g}"), "f"))

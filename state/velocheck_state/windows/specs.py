@@ -45,6 +45,9 @@ class QuerySpec(Spec):
     markers: int = 0
     edge: str = ""
     at: int = 0
+    past: bool = False
+    """A tumbling window is an earlier period than the event's own."""
+    millionths: int = 0
 
 
 class HistorySpec(Spec):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from velocheck_state.constants import NUMBERS
+from velocheck_state.constants import FIRST_SEEN, NUMBERS
 from velocheck_state.values import Value
 from velocheck_state.windows.aggregates import FINISH
 from velocheck_state.windows.model import Feature, History
@@ -68,7 +68,7 @@ class Visit:
         """`specs` may leave out the last of the histories."""
         return VisitSpec(
             at=in_lua(self.key_at),
-            ttl=max((spec.ttl for spec in specs.values()), default=0),
+            ttl=max((spec.ttl for spec in specs.values() if spec.kind != FIRST_SEEN), default=0),
             index_ttl=str(index_ttl_ms or ""),
             histories=[self._with_use(spec, history) for history, spec in specs.items()] or None,
             before=[self._query_spec(query) for query in self.before] or None,
@@ -131,8 +131,10 @@ class Visit:
             gap=window.gap_ms,
             block=self.open(feature.block) if feature.block else 0,
             markers=self.open(feature.markers) if feature.markers else 0,
-            edge=_edge(f"{window.length_ms}{window.timezone}") if cached else "",
+            edge=_edge(f"{window.length_ms}{window.timezone}{window.offset or ''}") if cached else "",
             at=in_lua(query.at),
+            past=window.offset > 0,
+            millionths=feature.millionths,
         )
 
     def sliding_windows(self, history: History) -> list[SlidingWindow]:

@@ -17,6 +17,8 @@ const WARNINGS = {
 
 const shown = (value) => (value == null ? muted("null") : datum(value));
 
+const spelt = (values) => Object.entries(values).map(([name, value]) => [muted(name), " ", datum(value), " "]);
+
 function firedRule(rule, features) {
   const source = (name) => {
     const { value, definition } = features.find((feature) => feature.name === name);
@@ -37,8 +39,11 @@ function firedRule(rule, features) {
 }
 
 function transactionPanel({ transaction }) {
-  const value = (name, content) =>
-    name === "card_id" || name === "merchant_id" ? searchLink(name, content) : datum(content);
+  const value = (name, content) => {
+    if (Array.isArray(content)) return content.length ? h("ul", null, content.map(item)) : muted("no items");
+    return name === "card_id" || name === "merchant_id" ? searchLink(name, content) : datum(content);
+  };
+  const item = (fields) => h("li", null, spelt(fields));
   return panel(
     "Transaction",
     null,
@@ -46,9 +51,9 @@ function transactionPanel({ transaction }) {
   );
 }
 
-function report({ at, by, facts }) {
-  const said = Object.entries(facts).map(([name, value]) => [`${name} `, datum(value), " "]);
-  return h("li", null, said, muted(dateTime(at), by && [" by ", datum(by)]));
+function report({ at, by, facts, rules }) {
+  const fired = rules && `, fired ${rules.join(", ")}`;
+  return h("li", null, spelt(facts), muted(dateTime(at), by && [" by ", datum(by)], fired));
 }
 
 function lookupsPanel(lookups) {
@@ -63,7 +68,9 @@ function factsPanel(decision) {
     fill(
       facts,
       pairs([
-        ...["fraud", "status", "status_reason"].map((name) => [name, datum(values[name])]),
+        ...Object.keys(values)
+          .filter((name) => name !== "decision")
+          .map((name) => [name, datum(values[name])]),
         ...(reports ? [["reports", reports.length ? h("ul", null, reports.map(report)) : muted("none yet")]] : []),
       ]),
     );

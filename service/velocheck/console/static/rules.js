@@ -3,16 +3,18 @@
 import { get } from "./api.js";
 import { searchLink } from "./columns.js";
 import { h } from "./dom.js";
-import { count, dateTime, duration, share } from "./format.js";
+import { count, dateTime, duration, share, visible } from "./format.js";
 import { region } from "./live.js";
 import { badge, empty, heading, muted, panel, table } from "./parts.js";
 import { SPANS, chosenSpan, decided, spanPicker } from "./span.js";
 import { activeRules, onNewRules } from "./status.js";
 import { trialPanel } from "./trial.js";
 
-export function effect({ action, score }) {
-  const points = Number(score) !== 0 && h("span", { class: "chip" }, `score ${score > 0 ? "+" : ""}${score}`);
-  return h("span", { class: "buttons" }, action && badge(action), points);
+export function effect({ action, score, final, stage, rollout, tags = [] }) {
+  const chip = (text) => h("span", { class: "chip" }, visible(text));
+  const points = Number(score) !== 0 && chip(`score ${score > 0 ? "+" : ""}${score}`);
+  const marks = [final && "final", stage && "on feedback", rollout != null && `live for ${rollout}%`, ...tags];
+  return h("span", { class: "buttons" }, action && badge(action), points, marks.filter(Boolean).map(chip));
 }
 
 async function ruleTable(span) {

@@ -70,7 +70,7 @@ class Backfill:
             try:
                 claim = parse_claim(self._stream, body)
                 key = self._stream.record_key(id_digest(claim.event_type, claim.id))
-                rows.append(_FileRow(at, body, claim, read_facts(facts), key))
+                rows.append(_FileRow(at, body, claim, read_facts(facts, self._rules.ruleset.facts), key))
             except Problem as problem:
                 results[at] = problem
         for row, count in zip(rows, await self._place(rows), strict=True):
@@ -87,7 +87,7 @@ class Backfill:
             row = event.made_by.row_for(old.row, schema, old.event_type)
             pins = None if old.event_type else (self._rules.ruleset.pins(row) or {}) | (old.pins or {})
             claim = Claim(self._rules.ruleset.id, row, old.timed, pins, old.event_type)
-            key, facts = self._stream.record_key(id_digest(old.event_type, old.id)), event.outcome.facts._asdict()
+            key, facts = self._stream.record_key(id_digest(old.event_type, old.id)), event.outcome.facts.by_name
             rows.append(_FileRow(at, {}, claim, facts, key, old.received_us(event.record)))
         return sum(count > 0 for count in await self._place(rows))
 
@@ -154,7 +154,7 @@ class Backfill:
         t = claim.timestamp if row.received_us is None else row.received_us // 1000
         reported = await self._unremembered.adopt(self._rules, row.key, claim, None) if has_reports else {}
         request = self._request(
-            claim, tuple(claim.row), NO_FACTS._replace(**row.facts | reported), row.received_us or self._rows + row.at
+            claim, tuple(claim.row), NO_FACTS.updated(row.facts | reported), row.received_us or self._rows + row.at
         )
         for history, at in self._placement.plan.value_at.items():
             standing = self._rules.standing[history.id]
@@ -173,12 +173,14 @@ class Backfill:
         """
         first, outcome = read_final(record)
         facts, reported, t = outcome.facts, outcome.reports, first.timestamp
-        news = {name: fact for name, fact in row.facts.items() if name not in reported and fact != getattr(facts, name)}
+        news = {
+            name: fact for name, fact in row.facts.items() if name not in reported and fact != facts.by_name.get(name)
+        }
         if row.received_us is not None:
             news = {}
         if news:
             await self._facts.amend(record.key, news, row.body)
-        request = self._request(row.claim, row.claim.row_at(t), facts._replace(**news), first.received_us(record))
+        request = self._request(row.claim, row.claim.row_at(t), facts.updated(news), first.received_us(record))
         written = (await self._active.catalog.of(first.ruleset)).histories
         for history, at in self._placement.plan.value_at.items():
             complete = history.is_sketch or history.block or t >= self._rules.standing[history.id].grown_ms

@@ -9,7 +9,7 @@ from typing import Any
 
 from velocheck.answers import Erasure
 from velocheck.engine.outages import needs_redis
-from velocheck.engine.parsing import READERS, read_field
+from velocheck.engine.parsing import read_field, readers
 from velocheck.engine.records.archived import Archive, ArchiveAccess, ArchiveAway
 from velocheck.engine.records.codec import read_claim, read_final, write_claim, write_outcome
 from velocheck.engine.records.facts import FinalRecord
@@ -127,12 +127,12 @@ async def _is_erased_soon(archive: Archive, note: ErasureNote) -> bool:
 
 
 def read_value(schemas: Sequence[Schema], field: str, raw: Any) -> Any:
-    types = {name: kind for schema in schemas for name, kind in zip(schema.names, schema.types, strict=True)}
-    if field not in types:
-        raise bad_field("field", f"expected one of {', '.join(types)}")
-    value = read_field({"value": raw}, "value", READERS[types[field]])
+    known = {name: read for each in schemas for name, read in readers(each).items() if name not in each.items}
+    if field not in known:
+        raise bad_field("field", f"expected one of {', '.join(known)}")
+    value = read_field({"value": raw}, "value", known[field])
     if value is None:
-        raise bad_field("value", "is required")
+        raise bad_field("value", "is required" if raw in (None, "") else "is not an IP address")
     return value.upper() if field == "currency" else value
 
 
@@ -152,6 +152,9 @@ def _unreachable(rules: BoundRules, field: str, archived: bool) -> list[str]:
         elif source.of and mentions(source.of):
             notes.append(f"feature {name}: it holds {field} as a value, under other keys")
     notes += [f"list {name}: delete any entry yourself" for name in sorted(rules.ruleset.managed_lists)]
+    notes += [f"table {name}: delete any row yourself" for name in sorted(rules.ruleset.managed_tables)]
+    if any(rule.reason for rule in rules.ruleset.feedback_rules):
+        notes.append("the reasons in receipts for forgotten payments: they go with the longest window")
     notes += [
         f"remembered {name} events that have this {field}: they go after keep_decisions"
         for name, schema in rules.ruleset.events.items()

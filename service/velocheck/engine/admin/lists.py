@@ -1,63 +1,88 @@
 """Managed lists, as the API changes them."""
 
 import asyncio
+from collections.abc import Sequence
+from functools import partial
 
 from velocheck.answers import ListEntry, ListPage
 from velocheck.engine.outages import needs_redis
 from velocheck.engine.parsing import read_field, read_string
-from velocheck.engine.records.notes import Notes
+from velocheck.engine.records.notes import ListNote, Notes
 from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.errors import Problem, bad_field
 from velocheck_rules import format_time
 from velocheck_state import Entry, Lists
 
-_MAX_SCANS = 50
+MAX_ENTRIES = 10_000
+_MAX_SCANS, _AT_ONCE = 50, 100
 _LONGEST_MS = 36_500 * 86_400_000
 
 
 def shown(entry: Entry) -> ListEntry:
     expires = None if entry.due_ms is None else format_time(entry.due_ms)
-    return ListEntry(entry.text, format_time(entry.added_ms), expires, entry.rule)
+    return ListEntry(entry.text, format_time(entry.added_ms), expires, entry.rule, entry.note)
+
+
+def _required(name: str, value: object) -> str:
+    text: str | None = read_field({name: value}, name, read_string)
+    if text is None:
+        raise bad_field(name, "is empty")
+    return text
 
 
 class ManagedLists:
-    def __init__(self, lists: Lists, rules: ActiveRules, notes: Notes) -> None:
-        self._notes = notes
+    """A managed table is a list too, under a name that no list can have. Only `tables` may reach one."""
+
+    def __init__(self, lists: Lists, rules: ActiveRules, notes: Notes, of_tables: bool = False) -> None:
+        self._notes, self._of_tables = notes, of_tables
         self._lists, self._rules, self._clock = lists, rules, rules.active.mode.clock
 
+    def tables(self) -> "ManagedLists":
+        return ManagedLists(self._lists, self._rules, self._notes, of_tables=True)
+
     @needs_redis
-    async def put(self, name: str, entry: str, for_ms: int | None = None, by: str | None = None) -> ListEntry:
-        if read_field({"entry": entry}, "entry", read_string) is None:
-            raise bad_field("entry", "is empty")
-        if for_ms is not None and not 0 < for_ms <= _LONGEST_MS:
-            raise bad_field("for", "must be from 1ms to 36500d; leave it out for an entry that stays")
-        now = self._clock()
-        change = await self._lists.add(self._declared(name), entry, now, now, for_ms)
-        await self._notes.list_changed(now, by, name, entry, change)
-        assert change.after is not None
-        return shown(change.after)
+    async def put(
+        self, name: str, entry: str, for_ms: int | None = None, by: str | None = None, note: str | None = None
+    ) -> ListEntry:
+        (added,) = await self._add(name, [_required("key" if self._of_tables else "entry", entry)], for_ms, by, note)
+        return shown(added)
+
+    @needs_redis
+    async def put_many(
+        self,
+        name: str,
+        entries: Sequence[object],
+        for_ms: int | None = None,
+        by: str | None = None,
+        note: object = None,
+    ) -> int:
+        """Gives how many different entries these are. None is added unless all are good."""
+        if len(entries) > MAX_ENTRIES:
+            raise Problem(413, f"entries: a request may hold no more than {MAX_ENTRIES:,}", "entries")
+        texts = [_required(f"entries.{at}", entry) for at, entry in enumerate(entries)]
+        return len(await self._add(name, texts, for_ms, by, read_field({"note": note}, "note", read_string)))
 
     @needs_redis
     async def get(self, name: str, entry: str) -> ListEntry:
-        found = await self._lists.get(self._declared(name), entry, self._clock())
-        if found is None:
-            raise Problem(404, f"the list {name} has no such entry")
-        return shown(found)
+        for spelling in self._spellings(name, entry):
+            if found := await self._lists.get(name, spelling, self._clock()):
+                return shown(found)
+        raise Problem(404, "the table has no such row" if self._of_tables else f"the list {name} has no such entry")
 
     @needs_redis
     async def delete(self, name: str, entry: str, by: str | None = None) -> bool:
-        now = self._clock()
-        change = await self._lists.delete(self._declared(name), entry, now)
-        await self._notes.list_changed(now, by, name, entry, change)
-        return change.before is not None
+        now, was_there = self._clock(), False
+        for spelling in self._spellings(name, entry):
+            change = await self._lists.delete(name, spelling, now)
+            await self._notes.list_changed(now, by, name, spelling, change)
+            was_there |= change.before is not None
+        return was_there
 
     @needs_redis
     async def restore(self, name: str, text: str, entry: Entry | None) -> bool:
         """Makes a change that the archive has. A live store keeps an entry that it has. Gives whether it did."""
         now, is_replay = self._clock(), self._rules.active.mode.replay
-        if name not in self._rules.active.ruleset.managed_lists or (
-            not is_replay and await self._lists.get(name, text, now)
-        ):
+        if name not in self._rules.active.ruleset.managed or (not is_replay and await self._lists.get(name, text, now)):
             return False
         await (self._lists.restore(name, entry, now) if entry else self._lists.delete(name, text, now))
         return True
@@ -110,8 +135,28 @@ class ManagedLists:
             if not cursor:
                 return removed
 
+    async def _add(
+        self, name: str, texts: Sequence[str], for_ms: int | None, by: str | None, note: str | None
+    ) -> list[Entry]:
+        if for_ms is not None and not 0 < for_ms <= _LONGEST_MS:
+            raise bad_field("for", "must be from 1ms to 36500d; leave it out for an entry that stays")
+        spell, added = partial(self._rules.active.ruleset.managed_key, self._declared(name)), []
+        texts = list(dict.fromkeys(map(spell, texts)))
+        for at in range(0, len(texts), _AT_ONCE):
+            some, now = texts[at : at + _AT_ONCE], self._clock()
+            changes = await asyncio.gather(*[self._lists.add(name, text, now, now, for_ms, note=note) for text in some])
+            await self._notes.add(
+                *[ListNote(now, by, name, text, *each) for text, each in zip(some, changes, strict=True)]
+            )
+            added += [change.after for change in changes if change.after]
+        return added
+
+    def _spellings(self, name: str, entry: str) -> list[str]:
+        """An entry may be older than the rule that made its list one of addresses."""
+        return list(dict.fromkeys([self._rules.active.ruleset.managed_key(self._declared(name), entry), entry]))
+
     def _declared(self, name: str) -> str:
         managed = self._rules.active.ruleset.managed_lists
-        if name not in managed:
+        if name not in managed and not self._of_tables:
             raise Problem(404, f"no such managed list is declared (declared: {', '.join(sorted(managed)) or 'none'})")
         return name

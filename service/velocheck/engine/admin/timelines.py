@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from velocheck.answers import HeavyHitter, Timeline, TimelineEvent
-from velocheck.engine.parsing import READERS, TIMESTAMP, read_field
+from velocheck.engine.parsing import TIMESTAMP, read_field, readers
 from velocheck.engine.records.archived import ArchiveAccess, ArchiveAway, Archived
 from velocheck.engine.rulesets.bound import NO_FACTS, BoundRules
 from velocheck.engine.rulesets.catalog import show
@@ -27,7 +27,7 @@ async def timeline(
 ) -> Timeline:
     feature = _feature(rules, name)
     if feature.history.is_sketch or feature.block:
-        raise bad_field("feature", "a sketch or a block of N keeps no timeline of past windows")
+        raise bad_field("feature", "a sketch, a first_seen or a block of N keeps no timeline of past windows")
     claim = payment.claim
     record = msgspec.structs.replace(payment.record, key=rules.keys.record(id_digest(None, claim.id)))
     plan = inspector.plan_for(feature, rules.timing)
@@ -54,7 +54,7 @@ async def top(
     feature, schema = _feature(rules, name), rules.ruleset.transaction
     if feature.agg != "approx_frequency":
         raise bad_field("feature", f"is a {feature.agg}; only approx_frequency has heavy hitters")
-    row = [read_field(key, field, READERS[kind]) for field, kind in zip(schema.names, schema.types, strict=True)]
+    row = [read_field(key, field, read) for field, read in readers(schema).items()]
     row[TIMESTAMP] = 0
     plan = inspector.plan_for(feature, rules.timing)
     hitters = await inspector.heavy_hitters(feature, plan, rules.extractor(None, plan)(tuple(row), NO_FACTS, None))

@@ -37,6 +37,13 @@ class Erased(NamedTuple):
     def is_text(self, value: object) -> bool:
         return isinstance(value, str) and term(TEXT, value) == self.text_term
 
+    def blanked(self, facts: Mapping[str, Value]) -> dict[str, Value]:
+        return {name: None if is_free_text(name, fact) and self.is_text(fact) else fact for name, fact in facts.items()}
+
+
+def is_free_text(fact_name: str, fact: object) -> bool:
+    return isinstance(fact, str) and fact_name not in ("status", "decision")
+
 
 def blank(made_by: Description, claim: Claim, outcome: Outcome, erased: Erased) -> tuple[Claim, Outcome]:
     """Another field with the same text stays, since a card and a merchant may well have the same number."""
@@ -45,8 +52,8 @@ def blank(made_by: Description, claim: Claim, outcome: Outcome, erased: Erased) 
         schema, value = made_by.schema(claim.event_type), fields[erased.field]
         shown = show(value, schema.types[schema.names.index(erased.field)])
         claim, texts = without_field(made_by, claim, erased.field), [str(shown), text_of(shown)]
-    if outcome.reported and erased.is_text(outcome.reports.get("status_reason")):
-        outcome.take({"status_reason": None})
+    if outcome.reported:
+        outcome.take(erased.blanked(outcome.reports))
     if claim.pins:
         claim.pins = {name: None if erased.is_text(value) else value for name, value in claim.pins.items()}
     return claim, without_text(outcome, erased.is_text, texts)

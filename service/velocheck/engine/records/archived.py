@@ -49,7 +49,9 @@ class Archived:
     def decision(self) -> Decision:
         decision = to_decision(self.made_by, self.claim, self.outcome, self.record)
         reports = [report for report in self.reports if "decision" not in report.facts]
-        decision.reports = [FactReport(format_time(report.at_ms), report.by, report.facts) for report in reports]
+        decision.reports = [
+            FactReport(format_time(report.at_ms), report.by, report.facts, report.rules) for report in reports
+        ]
         return decision
 
 

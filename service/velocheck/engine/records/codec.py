@@ -13,7 +13,7 @@ import msgspec
 from velocheck.answers import Answer, Decision, EventReceipt, Hit, from_json, to_json
 from velocheck.engine.parsing import ID, TIMESTAMP
 from velocheck.engine.rulesets.catalog import Description, show
-from velocheck_rules import Facts, Row, format_time
+from velocheck_rules import BUILT_IN_FACTS, Facts, Row, format_time
 from velocheck_state import Record
 
 Reply = Answer | EventReceipt
@@ -25,7 +25,7 @@ class Claim(msgspec.Struct, array_like=True, gc=False):
 
     `received_ms` is set for an event that waited in a worker's queue, and so was received before it reached Redis.
     `erased` is set once its card has been erased: it is a digest by which a retry can still be recognised.
-    `blanked` names the other fields that have been erased from it.
+    `blanked` names the other fields that have been erased from it, and `unread` those that held no address.
     """
 
     ruleset: str
@@ -36,6 +36,7 @@ class Claim(msgspec.Struct, array_like=True, gc=False):
     received_ms: int | None = None
     erased: str | None = None
     blanked: Sequence[str] = ()
+    unread: Sequence[str] = ()
 
     @property
     def id(self) -> str:
@@ -54,12 +55,22 @@ class Claim(msgspec.Struct, array_like=True, gc=False):
         return self.received_ms * 1000 if self.received_ms else record.arrived_us
 
 
+class Ruling(msgspec.Struct, array_like=True):
+    """What the rules of the feedback stage made of the report whose facts have this `digest`."""
+
+    digest: str
+    decision: str
+    rules: list[Hit]
+    shadow: list[Hit]
+
+
 class Outcome(msgspec.Struct, array_like=True, gc=False):
     """The answer, and since then `reported`: fraud, status and status_reason, each None until it is.
     For other events it is empty.
 
     `given` is the decision of a degraded answer, for as long as that differs and is the only one the caller has had.
     It equals `decision` if the record was finished for a caller who is not known to have had any answer.
+    `points` are by the index of each rule whose score is an expression, and `declared` are the rule set's own facts.
     """
 
     decision: str = ""
@@ -70,14 +81,18 @@ class Outcome(msgspec.Struct, array_like=True, gc=False):
     reported: Sequence[Any] | None = None
     given: str | None = None
     features: Sequence[Any] = ()
+    points: Mapping[int, Any] | None = None
+    declared: dict[str, Any] | None = None
+    rulings: Sequence[Ruling] = ()
 
     @property
     def reports(self) -> dict[str, Any]:
-        return {name: fact for name, fact in zip(_REPORTED, self.reported or (), strict=False) if fact is not None}
+        facts = (*zip(_REPORTED, self.reported or (), strict=False), *(self.declared or {}).items())
+        return {name: fact for name, fact in facts if fact is not None}
 
     @property
     def facts(self) -> Facts:
-        return Facts(**self.reports, decision=self.given or self.decision)
+        return Facts(decision=self.given or self.decision).updated(self.reports)
 
     @property
     def awaits_review(self) -> bool:
@@ -86,6 +101,7 @@ class Outcome(msgspec.Struct, array_like=True, gc=False):
     def take(self, report: Mapping[str, Any]) -> None:
         known = {**self.reports, **report}
         self.reported = [known.get(name) for name in _REPORTED]
+        self.declared = {name: fact for name, fact in known.items() if name not in BUILT_IN_FACTS} or None
         if "decision" in report:
             self.given = None if report["decision"] == self.decision else report["decision"]
 
@@ -98,7 +114,7 @@ _TO_HEX, _FROM_HEX = bytes.maketrans(_NUMERIC, _HEX), bytes.maketrans(_HEX, _NUM
 
 def write_claim(claim: Claim) -> bytes:
     """Fields that have their default are left off the end."""
-    if claim.received_ms or claim.erased or claim.blanked:
+    if claim.received_ms or claim.erased or claim.blanked or claim.unread:
         return to_json(claim)
     if claim.pins or claim.event_type:
         return to_json((claim.ruleset, claim.row, claim.timed, claim.pins, claim.event_type))
@@ -107,9 +123,11 @@ def write_claim(claim: Claim) -> bytes:
 
 def write_outcome(outcome: Outcome) -> bytes:
     """JSON. Features are most of a record, so if all are numbers or null they follow a newline, at two to a byte."""
+    if outcome.points or outcome.declared or outcome.rulings:
+        return to_json(outcome)
     text = to_json(outcome.features)[1:-1].replace(b"null", b"n")
     if text.translate(None, _NUMERIC):
-        return to_json(outcome)
+        return to_json(msgspec.structs.astuple(outcome)[:-3])
     rest: tuple[Any, ...] = (outcome.decision, outcome.score, outcome.fired)
     if outcome.shadow or outcome.warnings or outcome.reported or outcome.given:
         rest += (outcome.shadow, outcome.warnings, outcome.reported, outcome.given)
@@ -129,8 +147,18 @@ def read_final(record: Record) -> tuple[Claim, Outcome]:
     return read_claim(record.claim), read_outcome(record.outcome)
 
 
+def to_hits(
+    made_by: Description, fired: Sequence[tuple[int, str | None]], points: Mapping[int, Any] | None
+) -> list[Hit]:
+    hits = []
+    for at, reason in fired:
+        rule_id, action, score, tags = made_by.rules[at]
+        hits.append(Hit(rule_id, action, (points or {}).get(at, 0) if isinstance(score, str) else score, reason, tags))
+    return hits
+
+
 def to_reply(made_by: Description, claim: Claim, outcome: Outcome, duplicate: bool, degraded: bool = False) -> Reply:
-    row, rules = claim.row, made_by.rules
+    row = claim.row
     if claim.event_type is not None:
         return EventReceipt(row[ID], format_time(row[TIMESTAMP]), duplicate, degraded)
     features = dict(zip(made_by.features, outcome.features, strict=False))
@@ -141,8 +169,8 @@ def to_reply(made_by: Description, claim: Claim, outcome: Outcome, duplicate: bo
         format_time(row[TIMESTAMP]),
         outcome.decision,
         outcome.score,
-        [Hit(*rules[at], reason) for at, reason in outcome.fired] if outcome.fired else [],
-        [Hit(*rules[at], reason) for at, reason in outcome.shadow] if outcome.shadow else [],
+        to_hits(made_by, outcome.fired, outcome.points) if outcome.fired else [],
+        to_hits(made_by, outcome.shadow, outcome.points) if outcome.shadow else [],
         features,
         list(outcome.warnings),
         duplicate,
@@ -156,6 +184,6 @@ def to_decision(made_by: Description, claim: Claim, outcome: Outcome, record: Re
     return Decision(
         **msgspec.structs.asdict(to_reply(made_by, claim, outcome, duplicate=False)),
         transaction={name: show(value, kind) for (name, kind), value in fields if value is not None},
-        facts=outcome.facts._asdict(),
+        facts=made_by.facts(outcome.facts),
         received=format_time(record.arrived_ms),
     )

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any, NamedTuple
 
 from velocheck.engine.outages import FAULTS
-from velocheck.engine.parsing import Parser, read_string
+from velocheck.engine.parsing import Parser, as_object, read_string
 from velocheck.engine.records.codec import (
     Claim,
     Outcome,
@@ -24,6 +24,7 @@ from velocheck.engine.records.writer import RecordWriter
 from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.engine.rulesets.catalog import Description
 from velocheck.errors import Problem
+from velocheck.payloads import by_name
 from velocheck_state import PartlyUnavailable, Record, State, id_digest
 
 
@@ -83,13 +84,7 @@ class Completion:
                 whole = record.successor(write_claim(claim), write_outcome(outcome))
                 await self._facts.notes.add(OriginalNote(now_ms, None, whole.hex()))  # Its other keys still count it.
                 (claim, outcome), additions = blanked(rules.description, claim, outcome), ()
-        for at, entry in additions:
-            rule = rules.ruleset.rules[at]
-            assert rule.add_to is not None
-            change = await state.lists.add(
-                rule.add_to.list, entry, now_ms, claim.timestamp, rule.add_to.for_ms, rule.id
-            )
-            await self._facts.notes.list_changed(now_ms, f"rule {rule.id}", rule.add_to.list, entry, change)
+        await self._facts.feedback_rules.add(rules, additions, claim.timestamp)
 
         if not rules.mode.remember or await self._writer.write(event, record, claim, outcome):
             return outcome
@@ -101,12 +96,13 @@ class Completion:
     async def recognise(self, final: FinalRecord, event_type: str | None, body: Any, problem: Problem) -> Reply:
         """The first answer to a body that today's rules refuse, if it repeats one that earlier rules took."""
         rules = self._rules.active
+        paths = rules.schema(event_type).paths
         try:
-            key = self._state.keys.record(id_digest(event_type, read_string(body["id"])))
+            key = self._state.keys.record(id_digest(event_type, read_string(by_name(as_object(body), paths)["id"])))
             if record := await asyncio.wait_for(final(key), rules.deadline_s):
                 first, outcome = read_final(record)
                 made_by = await self._rules.catalog.of(first.ruleset)
-                row, timed = Parser(made_by.schema(event_type), (), event_type is None, rules.mode.clock).parse(body)
+                row, timed, _ = Parser(made_by.schema(event_type), (), event_type is None, rules.mode.clock).parse(body)
                 check_retry(first, made_by, Claim(first.ruleset, row, timed, None, event_type), made_by)
                 return to_reply(made_by, first, outcome, duplicate=True)
         except (KeyError, TypeError, ValueError, Problem, TimeoutError, *FAULTS):

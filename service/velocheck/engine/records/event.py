@@ -15,9 +15,10 @@ _NONE_WARMING: frozenset[str] = frozenset()
 
 
 def parse_claim(stream: Stream, body: Mapping[str, Any]) -> Claim:
-    row, timed = stream.parse(body)
+    row, timed, unread = stream.parse(body)
     ruleset = stream.rules.ruleset
-    return Claim(ruleset.id, row, timed, None if stream.event_type else ruleset.pins(row), stream.event_type)
+    pins = None if stream.event_type else ruleset.pins(row)
+    return Claim(ruleset.id, row, timed, pins, stream.event_type, None, None, (), unread)
 
 
 class Event:
@@ -62,5 +63,7 @@ class Event:
     def _outcome(self, verdict: Verdict, late: bool) -> Outcome:
         overflowed = self.request.overflowed
         warnings = ["late"] * late + ["overflow"] * overflowed if late or overflowed else ()
-        fired, shadow = verdict.fired or (), verdict.shadow or ()
-        return Outcome(verdict.decision, verdict.score, fired, shadow, warnings, features=verdict.features)
+        if self.claim.unread:
+            warnings = [*warnings, *(f"{name} is not an IP address" for name in self.claim.unread)]
+        decision, score, fired, shadow, features, _, points = verdict
+        return Outcome(decision, score, fired or (), shadow or (), warnings, None, None, features, points or None)

@@ -6,10 +6,11 @@ a retry does it all again.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from velocheck.engine.parsing import READERS, read_field
+from velocheck.engine.parsing import read_field, readers
 from velocheck.engine.records.codec import Claim, read_final, write_outcome
+from velocheck.engine.records.feedback_rules import FeedbackRules, Ruled, Subject
 from velocheck.engine.records.identity import is_same_payment
 from velocheck.engine.records.notes import Notes, ReportNote
 from velocheck.engine.rulesets.active import ActiveRules
@@ -20,12 +21,20 @@ from velocheck_state import History, Record, State
 
 FinalRecord = Callable[[bytes], Awaitable[Record | None]]
 """Gives the record with this key, which it finishes first if that is pending."""
+Judge = Callable[[Subject], Awaitable[Ruled]]
+"""Runs the rules of the feedback stage on a report."""
+
+
+class Amended(NamedTuple):
+    facts: Facts
+    ruled: Ruled
 
 
 class LaterFacts:
     def __init__(self, state: State, rules: ActiveRules, final: FinalRecord) -> None:
         self._state, self._rules, self._final = state, rules, final
         self.notes = Notes(state.journal, rules)
+        self.feedback_rules = FeedbackRules(state.lists, self.notes)
 
     async def remembered(self, key: bytes, sent: Mapping[str, Any] | None) -> Record | None:
         """The id's final record, unless it is erased, or the transaction as `sent` is another payment with that id."""
@@ -37,8 +46,13 @@ class LaterFacts:
         return None
 
     async def amend(
-        self, key: bytes, report: Mapping[str, Any], sent: Mapping[str, Any] | None = None, by: str | None = None
-    ) -> Facts | None:
+        self,
+        key: bytes,
+        report: Mapping[str, Any],
+        sent: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        judge: Judge | None = None,
+    ) -> Amended | None:
         """Applies reported facts to a transaction, and gives all its facts. None if it is not `remembered`.
 
         An empty report puts every history right.
@@ -56,8 +70,13 @@ class LaterFacts:
                 dict(report),
                 outcome.reports,
             )
+            made_by, ruled = await self._rules.catalog.of(claim.ruleset), Ruled(None, outcome.rulings)
+            if judge:
+                row, _ = row_now(made_by, claim, self._rules.active.ruleset.transaction, sent)
+                features = dict(zip(made_by.features, outcome.features, strict=False))
+                ruled = await judge(Subject(row, features, outcome.facts, outcome.reports, outcome.rulings))
             outcome.take(report)
-            made_by, placed, facts = await self._rules.catalog.of(claim.ruleset), set[History](), outcome.facts
+            outcome.rulings, note.rules, placed, facts = ruled.rulings, ruled.fired, set[History](), outcome.facts
             await self._rules.meet(claim.ruleset, record.arrived_ms)
             for rules in self._rules.recent:  # A rule change may yet be rolled back, or not have reached everyone.
                 row, unknown = row_now(made_by, claim, rules.ruleset.transaction, sent)
@@ -69,7 +88,7 @@ class LaterFacts:
             if await self._state.records.replace(record, record.successor(record.claim, write_outcome(outcome))):
                 if report:
                     await self.notes.add(note)
-                return facts
+                return Amended(facts, ruled)
         return None
 
     async def place(
@@ -99,5 +118,5 @@ def row_now(made_by: Description, claim: Claim, schema: Schema, sent: Mapping[st
     row, lacking = made_by.row_for(claim.row, schema), made_by.lacks(schema)
     if sent is None or not lacking:
         return row, lacking
-    fields = zip(schema.names, schema.types, row, strict=True)
-    return tuple(read_field(sent, name, READERS[kind]) if name in lacking else old for name, kind, old in fields), set()
+    fields = zip(readers(schema).items(), row, strict=True)
+    return tuple(read_field(sent, name, read) if name in lacking else old for (name, read), old in fields), set()

@@ -3,21 +3,25 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 from velocheck.answers import FeedbackReceipt
+from velocheck.engine.observer import Observer
 from velocheck.engine.parsing import as_object, read_facts, read_field, read_string
 from velocheck.engine.records.archived import ArchiveAccess, ArchiveAway, Archived
 from velocheck.engine.records.codec import Claim, read_final
 from velocheck.engine.records.event import parse_claim
-from velocheck.engine.records.facts import LaterFacts, row_now
+from velocheck.engine.records.facts import Judge, LaterFacts, row_now
+from velocheck.engine.records.feedback_rules import Ruled
 from velocheck.engine.records.identity import is_same_payment
 from velocheck.engine.records.notes import ReportNote
 from velocheck.engine.records.unremembered import Known, Unremembered
 from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.engine.rulesets.bound import BoundRules
 from velocheck.errors import Problem, bad_field
+from velocheck.payloads import by_name
 from velocheck.times import parse_time
 from velocheck_state import SENDER_SKEW_MS, State, id_digest
 
@@ -28,17 +32,20 @@ MayBeQueued = Callable[[bytes], Awaitable[bool]]
 class Report:
     """One piece of feedback, checked."""
 
-    def __init__(self, body: Mapping[str, Any], by: str | None = None) -> None:
-        body, self.by = as_object(body), by
+    def __init__(self, rules: BoundRules, body: Mapping[str, Any], by: str | None, at_ms: int | None = None) -> None:
+        body, self.by, self.at_ms, declared = as_object(body), by, at_ms, rules.ruleset.facts
         self.id: str = read_field(body, "id", read_string)
         if self.id is None:
             raise bad_field("id", "is required")
-        self.facts = read_facts(body)
+        self.facts = read_facts(body, declared)
         if not self.facts:
-            raise Problem(422, "nothing is reported: give fraud, status or status_reason")
-        self.transaction = body.get("transaction")
-        if self.transaction is not None and not isinstance(self.transaction, Mapping):
+            raise Problem(
+                422, f"nothing is reported: give {', '.join([*declared.names, 'fraud'])}, status or status_reason"
+            )
+        sent = body.get("transaction")
+        if sent is not None and not isinstance(sent, Mapping):
             raise bad_field("transaction", "expected the transaction as it was sent, as an object")
+        self.transaction = None if sent is None else by_name(sent, rules.ruleset.transaction.paths)
 
     @property
     def timestamp(self) -> int | None:
@@ -50,7 +57,9 @@ class Report:
     def original(self, rules: BoundRules) -> Claim:
         """The transaction that came with the report."""
         try:
-            claim = parse_claim(rules.transactions, {"id": self.id, **(self.transaction or {})})
+            claim = parse_claim(
+                rules.transactions, by_name(self.transaction or {}, rules.ruleset.transaction.paths, id=self.id)
+            )
             if claim.id != self.id:
                 raise bad_field("id", "differs from the id of the feedback")
             if not claim.timed:
@@ -62,9 +71,15 @@ class Report:
 
 class Reporter:
     def __init__(
-        self, state: State, rules: ActiveRules, facts: LaterFacts, unremembered: Unremembered, archive: ArchiveAccess
+        self,
+        state: State,
+        rules: ActiveRules,
+        facts: LaterFacts,
+        unremembered: Unremembered,
+        archive: ArchiveAccess,
+        observer: Observer,
     ) -> None:
-        self._archive = archive
+        self._archive, self._observer = archive, observer
         self._state, self._rules, self._facts, self._unremembered = state, rules, facts, unremembered
         self._turns: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
@@ -92,17 +107,18 @@ class Reporter:
         raise Problem(404, "id: is not remembered; send the original transaction, with its timestamp, too", "id")
 
     async def _to_remembered(self, key: bytes, report: Report) -> FeedbackReceipt | None:
-        facts, rules = await self._facts.amend(key, report.facts, report.transaction, report.by), self._rules.active
-        if facts is None:
+        amended = await self._facts.amend(key, report.facts, report.transaction, report.by, self._judge(report))
+        rules = self._rules.active
+        if amended is None:
             return None
         if "fraud" in report.facts and not rules.mode.replay:
             await self._state.reviews.close(key, rules.mode.clock(), rules.timing.remember_ms)
-        return FeedbackReceipt(report.id, True, facts._asdict())
+        return self._receipt(report, True, rules.description.facts(amended.facts), amended.ruled)
 
     async def _to_unremembered(self, key: bytes, report: Report) -> FeedbackReceipt:
         rules = self._rules.active
         claim = report.original(rules)
-        placed = await self._unremembered.report(rules, key, claim, report.facts)
+        placed = await self._unremembered.report(rules, key, claim, report.facts, None, self._judge(report))
         # The payment may have been counted meanwhile, too soon to see this report.
         if record := await self._facts.remembered(key, report.transaction):
             counted, _ = read_final(record)
@@ -113,8 +129,10 @@ class Reporter:
                 return receipt
         claim.row = claim.row_at(placed.timestamp)
         about = (report.id, placed.timestamp, placed.version)
-        await self._facts.notes.add(ReportNote(placed.at_ms, report.by, *about, report.facts, placed.before, claim))
-        return FeedbackReceipt(report.id, False, report.facts)
+        await self._facts.notes.add(
+            ReportNote(placed.at_ms, report.by, *about, report.facts, placed.before, claim, placed.ruled.fired)
+        )
+        return self._receipt(report, False, report.facts, placed.ruled)
 
     async def _earlier_payment(self, key: bytes, report: Report) -> Archived | None:
         """The archived payment that a report names by its time, when a later one like it has taken over the id."""
@@ -145,10 +163,25 @@ class Reporter:
     async def _to_archived(self, key: bytes, report: Report, payment: Archived) -> FeedbackReceipt:
         rules, first, outcome = self._rules.active, payment.claim, payment.outcome
         row, lacking = row_now(payment.made_by, first, rules.ruleset.transaction, report.transaction)
-        known = Known(outcome.facts, first.received_us(payment.record), lacking)
+        features = dict(zip(payment.made_by.features, outcome.features, strict=False))
+        known = Known(outcome.facts, first.received_us(payment.record), lacking, features, outcome.reports)
         placed = await self._unremembered.report(
-            rules, key, Claim(rules.ruleset.id, row, True, first.pins), report.facts, known
+            rules, key, Claim(rules.ruleset.id, row, True, first.pins), report.facts, known, self._judge(report)
         )
         about, before = (report.id, first.timestamp, placed.version), outcome.reports | placed.before
-        await self._facts.notes.add(ReportNote(placed.at_ms, report.by, *about, report.facts, before))
-        return FeedbackReceipt(report.id, True, placed.facts._asdict())
+        await self._facts.notes.add(
+            ReportNote(placed.at_ms, report.by, *about, report.facts, before, None, placed.ruled.fired)
+        )
+        return self._receipt(report, True, rules.description.facts(placed.facts), placed.ruled)
+
+    def _judge(self, report: Report) -> Judge | None:
+        rules, run = self._rules.active, self._facts.feedback_rules.run
+        return partial(run, rules, report=report.facts, at_ms=report.at_ms) if rules.ruleset.feedback_rules else None
+
+    def _receipt(self, report: Report, remembered: bool, facts: dict[str, Any], ruled: Ruled) -> FeedbackReceipt:
+        if ruled.ruling is None:
+            return FeedbackReceipt(report.id, remembered, facts)
+        decision, live, shadow = ruled.ruling.decision, ruled.ruling.rules, ruled.ruling.shadow
+        if ruled.is_new:
+            self._observer.ruled(live, shadow)
+        return FeedbackReceipt(report.id, remembered, facts, decision, live, shadow)

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from velocheck.engine.parsing import READERS, read_amount, read_field
+from velocheck.engine.parsing import read_amount, read_field, readers
 from velocheck.engine.records.codec import Claim, Outcome
 from velocheck.engine.rulesets.bound import BoundRules
 from velocheck.engine.rulesets.catalog import Description
@@ -61,7 +61,7 @@ def blanked(made_by: Description, claim: Claim, outcome: Outcome) -> tuple[Claim
     fired, features = [(at, None) for at, _ in outcome.fired], [None] * len(outcome.features)
     return (
         Claim(claim.ruleset, row, claim.timed, erased=_essence(fields)),
-        Outcome(outcome.decision, outcome.score, fired, warnings=["erased"], features=features),
+        Outcome(outcome.decision, outcome.score, fired, warnings=["erased"], features=features, points=outcome.points),
     )
 
 
@@ -75,7 +75,7 @@ def without_text(outcome: Outcome, is_erased: Callable[[str], bool], texts: Iter
         pattern = rf"(?<![^\W_])(?:{spellings})(?![^\W_])"
         return [(at, re.sub(pattern, "[erased]", why) if why and spellings else why) for at, why in hits]
 
-    return replace(outcome, features=features, fired=reasons(outcome.fired), shadow=reasons(outcome.shadow))
+    return replace(outcome, features=features, fired=reasons(outcome.fired), shadow=reasons(outcome.shadow), rulings=())
 
 
 def without_field(made_by: Description, claim: Claim, name: str) -> Claim:
@@ -94,10 +94,10 @@ def _digest(*values: Value) -> str:
 def _readable_fields(rules: BoundRules, sent: Mapping[str, Any]) -> dict[str, Value]:
     """A report on a remembered payment may bring only part of its transaction."""
     schema, fields = rules.ruleset.transaction, dict[str, Any]()
-    for name, kind in zip(schema.names, schema.types, strict=True):
+    for name, read in readers(schema).items():
         with suppress(Problem):
-            fields[name] = read_field(sent, name, READERS[kind])
+            fields[name] = read_field(sent, name, read)
     currency = fields["currency"] = fields.get("currency") and fields["currency"].upper()
     with suppress(Problem):
-        fields["amount"] = read_amount(sent, fields.get("amount"), currency)
+        fields["amount"] = read_amount(sent, fields.get("amount"), currency, schema.decimals)
     return fields

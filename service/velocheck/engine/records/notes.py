@@ -1,5 +1,6 @@
 """What goes to the archive beside final records. These are stored formats, in the journal and in the archive."""
 
+from collections.abc import Sequence
 from decimal import Decimal
 from hashlib import blake2b
 from typing import Any
@@ -24,7 +25,7 @@ class ReportNote(_Note, tag="report"):
     """Facts about the payment with this id and timestamp. The fact `decision` is what its caller was told.
 
     Reports of one millisecond took effect in the order of their `version`. A report has the `claim` that came with it
-    if the payment was not known.
+    if the payment was not known. `rules` are the live ones that it fired.
     """
 
     id: str
@@ -33,6 +34,7 @@ class ReportNote(_Note, tag="report"):
     facts: dict[str, Any]
     before: dict[str, Any]
     claim: Claim | None = None
+    rules: Sequence[str] = ()
 
 
 class ListNote(_Note, tag="list"):
@@ -85,9 +87,9 @@ class Notes:
     def __init__(self, journal: Journal, rules: ActiveRules) -> None:
         self._journal, self._rules = journal, rules
 
-    async def add(self, note: Note) -> None:
+    async def add(self, *notes: Note) -> None:
         if (timing := self._rules.active.timing).journal_ms:
-            await self._journal.add(timing.journal_ms, timing.has_archive, to_json(note))
+            await self._journal.add(timing.journal_ms, timing.has_archive, *map(to_json, notes))
 
     async def list_changed(self, at_ms: int, by: str | None, name: str, entry: str, change: Change) -> None:
         """One that changed nothing is noted too, since it may repeat a change whose note was lost."""

@@ -4,17 +4,20 @@ They are kept beside where the record would be. The first report settles the pay
 about the same event whatever their timestamps. If the payment arrives after all, it takes their facts over.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from velocheck.engine.records.codec import Claim
-from velocheck.engine.records.facts import LaterFacts
+from velocheck.engine.records.codec import Claim, Ruling
+from velocheck.engine.records.facts import Judge, LaterFacts
+from velocheck.engine.records.feedback_rules import Ruled, Subject
 from velocheck.engine.records.identity import agree, identity
 from velocheck.engine.records.sightings import sightings
 from velocheck.engine.rulesets.bound import BoundRules
-from velocheck_rules import Facts
+from velocheck_rules import Facts, Value
 from velocheck_state import State
 
 MAX_PAYMENTS = 32
@@ -29,6 +32,7 @@ class Payment(msgspec.Struct, array_like=True):
     received_us: int
     held: bool
     facts: dict[str, Any]
+    rulings: Sequence[Ruling] = ()
 
 
 class Known(NamedTuple):
@@ -37,6 +41,8 @@ class Known(NamedTuple):
     facts: Facts
     received_us: int
     lacking: set[str]
+    features: Mapping[str, Value]
+    reported: Mapping[str, Any]
 
 
 class Placed(NamedTuple):
@@ -47,9 +53,20 @@ class Placed(NamedTuple):
     version: int
     before: dict[str, Any]
     facts: Facts
+    ruled: Ruled
 
 
-_decode = msgspec.msgpack.Decoder(list[Payment]).decode
+def _encode(payments: Sequence[Payment]) -> bytes:
+    """MessagePack would turn a fact that is a `Decimal` into text."""
+
+    def packed(fact: object) -> object:
+        return msgspec.msgpack.Ext(0, str(fact).encode()) if isinstance(fact, Decimal) else fact
+
+    facts = ({name: packed(fact) for name, fact in each.facts.items()} for each in payments)
+    return msgspec.msgpack.encode([replace(each, facts=own) for each, own in zip(payments, facts, strict=True)])
+
+
+_decode = msgspec.msgpack.Decoder(list[Payment], ext_hook=lambda _, text: Decimal(str(text, "ascii"))).decode
 
 
 class Unremembered:
@@ -57,7 +74,13 @@ class Unremembered:
         self._state, self._facts = state, facts
 
     async def report(
-        self, rules: BoundRules, key: bytes, claim: Claim, facts: Mapping[str, Any], known: Known | None = None
+        self,
+        rules: BoundRules,
+        key: bytes,
+        claim: Claim,
+        facts: Mapping[str, Any],
+        known: Known | None = None,
+        judge: Judge | None = None,
     ) -> Placed:
         """Keeps the facts, and applies them to the features that read no others, or with what is `known` to all."""
         if not known:
@@ -71,7 +94,12 @@ class Unremembered:
                     payment = await self._first_report(rules, claim, taken={other.timestamp for other in payments})
                 payments.append(payment)
             at_ms, before = rules.mode.clock(), dict(payment.facts)
+            ruled, past = Ruled(None, payment.rulings), known or Known(Facts(), 0, set(), {}, {})
+            if judge:
+                row, reported = claim.row_at(payment.timestamp), {**past.reported, **before}
+                ruled = await judge(Subject(row, past.features, past.facts.updated(before), reported, payment.rulings))
             payment.facts.update(facts)
+            payment.rulings = ruled.rulings
             if await self._write(rules, key, version, payments):
                 break
         histories = [
@@ -84,12 +112,12 @@ class Unremembered:
             )
         ]
         while True:
-            row, now = claim.row_at(payment.timestamp), (known.facts if known else Facts())._replace(**payment.facts)
+            row, now = claim.row_at(payment.timestamp), past.facts.updated(payment.facts)
             await self._facts.place(rules, row, claim.pins, now, payment.received_us, histories)
             # Another worker's report may have been stored later and placed sooner. The one stored last must win.
             _, _, latest = await self._read(rules, key, claim, bool(known))
-            if latest is None or latest == payment:
-                return Placed(payment.timestamp, at_ms, version, before, now)
+            if latest is None or replace(latest, rulings=()) == replace(payment, rulings=()):
+                return Placed(payment.timestamp, at_ms, version, before, now, ruled)
             await self.vacate(rules, claim, payment.timestamp, latest.timestamp)
             payment = latest
 
@@ -139,7 +167,7 @@ class Unremembered:
     async def _write(self, rules: BoundRules, key: bytes, version: int, payments: list[Payment]) -> bool:
         timing = rules.timing
         ttl_ms = max([timing.pending_ttl_ms, *(timing.keep_ms[h.id] + timing.slack_ms for h in rules.facts_read)])
-        return await self._state.reports.replace(key, version, msgspec.msgpack.encode(payments[-MAX_PAYMENTS:]), ttl_ms)
+        return await self._state.reports.replace(key, version, _encode(payments[-MAX_PAYMENTS:]), ttl_ms)
 
 
 def _identity(rules: BoundRules, claim: Claim, timed: bool = False) -> dict[str, str]:

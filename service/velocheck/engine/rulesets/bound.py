@@ -9,7 +9,7 @@ from velocheck.engine.rulesets.catalog import Description
 from velocheck.engine.rulesets.features import expressions, fields_in, to_feature
 from velocheck.errors import Problem
 from velocheck.times import Clock
-from velocheck_rules import Facts, Row, RuleSet
+from velocheck_rules import TABLE_PREFIX, Facts, Row, RuleSet, Schema
 from velocheck_state import (
     DECISIONS_OF_CARD,
     FORMAT,
@@ -42,7 +42,7 @@ class Placement:
     """Builds the requests that put an event into some histories, take it out, or look for it there."""
 
     def __init__(
-        self, rules: "BoundRules", event_type: str | None, histories: Sequence[History], **options: bool
+        self, rules: "BoundRules", event_type: str | None, histories: Sequence[History], **options: Any
     ) -> None:
         markers = {feature.markers for feature in rules.features.values()}
         self.plan = Plan(rules.keys, rules.timing, histories, (), (), markers, **options)
@@ -60,12 +60,16 @@ class Stream:
         ruleset, clock, replay = rules.ruleset, rules.mode.clock, rules.mode.replay
         self.rules, self.event_type, self.record_key, self.clock = rules, event_type, rules.keys.record, clock
         self.histories = [history for history in rules.keep_ms if history.source.event_type == event_type]
+        self.names = rules.schema(event_type).names
         self.is_logged = event_type is None and not replay
         if event_type is None:
             self.parse = Parser(ruleset.transaction, ruleset.settings.required, True, clock, replay).parse
             memberships = [(membership.list, membership.value.text) for membership in ruleset.memberships]
             features = list(rules.features.values())
-            self.plan = Plan(rules.keys, rules.timing, self.histories, features, memberships, indexed=not replay)
+            tables = [TABLE_PREFIX + name for name in ruleset.managed_tables]
+            self.plan = Plan(
+                rules.keys, rules.timing, self.histories, features, memberships, indexed=not replay, tables=tables
+            )
         else:
             self.parse = Parser(ruleset.events[event_type], (), False, clock, replay).parse
             self.plan = Plan(rules.keys, rules.timing, self.histories)
@@ -99,18 +103,26 @@ class BoundRules:
         self.transactions = Stream(self, None)
         self._events = {name: Stream(self, name) for name in ruleset.events}
 
-        by_history = {self.features[aggregate.name].history: aggregate for aggregate in ruleset.aggregates}
-        self.facts_read = {h: each.where.facts for h, each in by_history.items() if each.where and each.where.facts}
-        self.fields_read = {h: fields_in(*each.by, each.of, each.where) for h, each in by_history.items()}
+        self.facts_read: dict[History, frozenset[str]] = {}
+        self.fields_read: dict[History, set[str]] = {}
+        tied: list[History] = []  # A `since` window's events and markers take their order from each other.
+        for each in ruleset.aggregates:
+            feature = self.features[each.name]
+            for history, of, where in ((feature.history, each.of, each.where), (feature.markers, None, each.marker)):
+                if history and where and where.facts:
+                    self.facts_read[history], self.fields_read[history] = where.facts, fields_in(*each.by, of, where)
+            tied += feature.histories if each.marker and each.facts else []
         self.key_fields = fields_in(*(part for each in ruleset.aggregates if each.source is None for part in each.by))
-        self.later_facts = Placement(self, None, list(self.facts_read))
+        self.later_facts = Placement(self, None, list(dict.fromkeys([*self.facts_read, *tied])))
         self.reads_decision = any("decision" in facts for facts in self.facts_read.values())
 
-        additions = [rule.add_to for rule in ruleset.rules if rule.add_to and rule.mode in ("live", "warm-up")]
+        scoring = [rule for rule in ruleset.rules if rule.stage == "transaction"]
+        additions = [rule.add_to for rule in scoring if rule.add_to and rule.mode in ("live", "warm-up")]
         # A rule's entry is known before the decision, unless it depends on a feature that is read from Redis.
         self.lists_with_unknown_entries = {self.keys.managed_list(add.list) for add in additions if not add.value}
         self._lists_added_to = [self.keys.managed_list(add.list) for add in additions if add.value]
         self._entries = ruleset.extractor(None, [add.value for add in additions if add.value])
+        self.feedback_keys = ruleset.extractor(None, [asked.value for asked in ruleset.feedback_memberships])
         self.writes_after_deciding = bool(additions) or self.reads_decision
 
         self.has_warm_up = any(rule.mode == "warm-up" for rule in ruleset.rules)
@@ -125,6 +137,10 @@ class BoundRules:
             declared = ", ".join(self._events) or "none"
             raise Problem(404, f"no such event type is declared under `events:` (declared: {declared})")
         return self._events[event_type]
+
+    def schema(self, event_type: str | None) -> Schema:
+        """An unknown type has that of transactions, and is refused when it is parsed."""
+        return self.ruleset.events.get(event_type or "", self.ruleset.transaction)
 
     def extractor(self, event_type: str | None, plan: Plan) -> Any:
         """A function of a row, its facts and its pins, which gives the plan's inputs."""
@@ -150,7 +166,7 @@ class BoundRules:
         self.agreement = agreement
         self.standing = standing = {name: agreement.standing.get(name, own) for name, own in self._unannounced.items()}
         self._full_at = {
-            name: max(standing[h.id].full_at(f.window.length_ms + f.window.delay_ms) for h in f.histories)
+            name: max(standing[h.id].full_at(f.window.extent_ms) for h in f.histories)
             for name, f in self.features.items()
         }
         timing = replace(

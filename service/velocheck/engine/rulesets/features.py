@@ -14,15 +14,17 @@ def _source(aggregate: Aggregate, of: Expr | None, where: Expr | None) -> Source
     by = tuple(part.text for part in aggregate.by)
     if of is None:
         return Source(aggregate.source, by, where=where.text if where else None)
-    return Source(aggregate.source, by, of.text, of.type, where.text if where else None, bool(where and where.facts))
+    mutable = bool(where and where.facts)
+    cut = mutable and aggregate.marker is not None
+    return Source(aggregate.source, by, of.text, of.type, where.text if where else None, mutable, cut)
 
 
 def _window(aggregate: Aggregate) -> Window:
     match aggregate.window:
         case Sliding(length_ms, delay_ms):
             return Window("sliding", length_ms, delay_ms)
-        case Tumbling(period, length_ms, timezone):
-            return Window("tumbling", length_ms, period=period, timezone=timezone)
+        case Tumbling(period, length_ms, timezone, offset):
+            return Window("tumbling", length_ms, period=period, timezone=timezone, offset=offset)
         case Last(count, within_ms):
             return Window("last", within_ms, count=count)
         case Every(count, within_ms):
@@ -44,6 +46,7 @@ def to_feature(aggregate: Aggregate) -> Feature:
         aggregate.error or 0,
         aggregate.confidence or 0,
         aggregate.capacity or 0,
+        int((aggregate.percentile or 0) * 10_000),
     )
 
 
@@ -56,8 +59,7 @@ def expressions(ruleset: RuleSet, event_type: str | None) -> dict[str, Expr]:
     found: list[Expr | None] = [*_BUILT_IN]
     for aggregate in ruleset.aggregates:
         if aggregate.source == event_type:
-            marker = aggregate.window.marker if isinstance(aggregate.window, Since) else None
-            found += [*aggregate.by, aggregate.of, aggregate.where, marker]
+            found += [*aggregate.by, aggregate.of, aggregate.where, aggregate.marker]
         if event_type is None:
             found += [*aggregate.lookup, aggregate.probe]
     if event_type is None:

@@ -85,9 +85,10 @@ def estimate(ruleset: RuleSet, rate: float, values: Mapping[str, float]) -> dict
         own = [history for history in keep if history.source.by == by]
         possible = values.get(",".join(by), prod(values.get(part, float("inf")) for part in by))
         # A key lasts as long as its longest history, and until then its other histories keep their last event.
-        lasts_ms = max(keep[history] for history in own if per_ms[history] == max(map(per_ms.__getitem__, own)))
+        held = [history for history in own if history.kind != stored.FIRST_SEEN] or own
+        lasts_ms = max(keep[history] for history in held if per_ms[history] == max(map(per_ms.__getitem__, held)))
         heads = {h: min(possible, per_ms[h] * max(lasts_ms, keep[h])) for h in own}
-        rooms[f"the keys of {' and '.join(by) or 'all traffic'}"].append(_KEY.times(max(heads.values())))
+        rooms[f"the keys of {' and '.join(by) or 'all traffic'}"].append(_KEY.times(max(map(heads.__getitem__, held))))
         for history in own:
             events = max(1, per_ms[history] * keep[history] / heads[history])
             room = _one_history(history, events, values).times(heads[history])
@@ -104,10 +105,11 @@ def estimate(ruleset: RuleSet, rate: float, values: Mapping[str, float]) -> dict
 def _share(ruleset: RuleSet, history: History, reader: Aggregate) -> float:
     if history.source.event_type is not None:
         return RARE
-    if not (history.source.mutable and reader.where):
+    where = reader.where if reader.where and reader.where.text == history.source.where else reader.marker
+    if not (history.source.mutable and where):
         return 1
     row = tuple(1 if name == "amount" else None for name in ruleset.transaction.names)
-    passes = ruleset.extractor(None, [reader.where])
+    passes = ruleset.extractor(None, [where])
     return RARE if all(passes(row, facts, None)[0] is False for facts in _USUAL_FACTS) else 1
 
 
@@ -116,6 +118,7 @@ def _one_history(history: History, events: float, values: Mapping[str, float]) -
     if history.is_sketch:
         cells = min(prod(history.shape), history.shape[0] * events)
         most = {stored.HYPERLOGLOG: min(9 * 14_400, 1500 + 5 * events), stored.COUNT_MIN: 130 * cells}
+        most |= {stored.PERCENTILES: min(9, events) * 250 + min(9 * 4500, 60 * events), stored.FIRST_SEEN: 260}
         size = most.get(history.kind, 400 * cells)
         return Room(size, size / 2)
     events = min(events, (history.block[0] + 1) / 2) if history.block else events

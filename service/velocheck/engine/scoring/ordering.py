@@ -14,6 +14,7 @@ from velocheck.answers import FeedbackReceipt
 from velocheck.engine.outages import FAULTS
 from velocheck.engine.records.event import Event
 from velocheck.engine.records.feedback import Report
+from velocheck.engine.records.feedback_rules import may_add
 from velocheck.engine.rulesets.bound import NO_FACTS, BoundRules
 from velocheck.engine.scoring.job import Job
 from velocheck.engine.scoring.pacing import MOST_IN_FLIGHT, Pace
@@ -36,8 +37,11 @@ class Record(NamedTuple):
 
 
 class Feedback(NamedTuple):
+    """In a replay, `at_ms` is when the report came."""
+
     body: Mapping[str, Any]
     by: str | None = None
+    at_ms: int | None = None
 
 
 Step = Score | Record | Feedback
@@ -64,7 +68,10 @@ def _touch_of(event: Event, writes_all_later: bool) -> _Touch:
 
 
 def _entities_of(report: Report, rules: BoundRules) -> list[Hashable] | None:
-    """Those that a report may change. None if that cannot be told without its record."""
+    """Those that a report may change. None if that cannot be told without its record, or if it may use a list."""
+    ruleset = rules.ruleset
+    if ruleset.feedback_memberships or any(may_add(rule, set(report.facts)) for rule in ruleset.feedback_rules):
+        return None
     if not rules.facts_read:
         return []
     try:
@@ -165,7 +172,7 @@ class Run:
 
     async def _report(self, at: int, step: Feedback) -> None:
         try:
-            report = Report(step.body, step.by)
+            report = Report(self._rules, *step)
         except Problem as problem:
             self._results[at] = problem
             return

@@ -178,6 +178,8 @@ class Pipeline:
             job.future.set_result(answer)
             if job.watched and isinstance(answer, Answer):
                 self._observer.answered(answer, perf_counter() - job.started)
+                if not answer.duplicate:
+                    self._observer.received(job.event.stream.names, job.event.claim.row)
 
     def _degrade(self, job: Job) -> None:
         """Answers without Redis. A job that is merely past its deadline goes on along its path."""

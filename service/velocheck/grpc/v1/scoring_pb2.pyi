@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Transaction(_message.Message):
-    __slots__ = ("id", "timestamp", "amount", "amount_minor", "currency", "card_id", "merchant_id", "fields")
+    __slots__ = ("id", "timestamp", "amount", "amount_minor", "currency", "card_id", "merchant_id", "fields", "json")
     class FieldsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +23,7 @@ class Transaction(_message.Message):
     CARD_ID_FIELD_NUMBER: _ClassVar[int]
     MERCHANT_ID_FIELD_NUMBER: _ClassVar[int]
     FIELDS_FIELD_NUMBER: _ClassVar[int]
+    JSON_FIELD_NUMBER: _ClassVar[int]
     id: str
     timestamp: str
     amount: str
@@ -31,7 +32,8 @@ class Transaction(_message.Message):
     card_id: str
     merchant_id: str
     fields: _containers.ScalarMap[str, str]
-    def __init__(self, id: _Optional[str] = ..., timestamp: _Optional[str] = ..., amount: _Optional[str] = ..., amount_minor: _Optional[int] = ..., currency: _Optional[str] = ..., card_id: _Optional[str] = ..., merchant_id: _Optional[str] = ..., fields: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    json: bytes
+    def __init__(self, id: _Optional[str] = ..., timestamp: _Optional[str] = ..., amount: _Optional[str] = ..., amount_minor: _Optional[int] = ..., currency: _Optional[str] = ..., card_id: _Optional[str] = ..., merchant_id: _Optional[str] = ..., fields: _Optional[_Mapping[str, str]] = ..., json: _Optional[bytes] = ...) -> None: ...
 
 class Answer(_message.Message):
     __slots__ = ("id", "timestamp", "decision", "score", "rules", "shadow", "features", "warnings", "duplicate", "degraded", "ruleset")
@@ -67,16 +69,18 @@ class Answer(_message.Message):
     def __init__(self, id: _Optional[str] = ..., timestamp: _Optional[str] = ..., decision: _Optional[str] = ..., score: _Optional[str] = ..., rules: _Optional[_Iterable[_Union[Hit, _Mapping]]] = ..., shadow: _Optional[_Iterable[_Union[Hit, _Mapping]]] = ..., features: _Optional[_Mapping[str, Value]] = ..., warnings: _Optional[_Iterable[str]] = ..., duplicate: _Optional[bool] = ..., degraded: _Optional[bool] = ..., ruleset: _Optional[str] = ...) -> None: ...
 
 class Hit(_message.Message):
-    __slots__ = ("id", "action", "score", "reason")
+    __slots__ = ("id", "action", "score", "reason", "tags")
     ID_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
     id: str
     action: str
     score: str
     reason: str
-    def __init__(self, id: _Optional[str] = ..., action: _Optional[str] = ..., score: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+    tags: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., action: _Optional[str] = ..., score: _Optional[str] = ..., reason: _Optional[str] = ..., tags: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Value(_message.Message):
     __slots__ = ("number", "text", "flag")
@@ -119,7 +123,7 @@ class Problem(_message.Message):
     def __init__(self, code: _Optional[int] = ..., detail: _Optional[str] = ..., field: _Optional[str] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("type", "id", "timestamp", "fields")
+    __slots__ = ("type", "id", "timestamp", "fields", "json")
     class FieldsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -131,11 +135,13 @@ class Event(_message.Message):
     ID_FIELD_NUMBER: _ClassVar[int]
     TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
     FIELDS_FIELD_NUMBER: _ClassVar[int]
+    JSON_FIELD_NUMBER: _ClassVar[int]
     type: str
     id: str
     timestamp: str
     fields: _containers.ScalarMap[str, str]
-    def __init__(self, type: _Optional[str] = ..., id: _Optional[str] = ..., timestamp: _Optional[str] = ..., fields: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    json: bytes
+    def __init__(self, type: _Optional[str] = ..., id: _Optional[str] = ..., timestamp: _Optional[str] = ..., fields: _Optional[_Mapping[str, str]] = ..., json: _Optional[bytes] = ...) -> None: ...
 
 class EventReceipt(_message.Message):
     __slots__ = ("id", "timestamp", "duplicate", "degraded")
@@ -150,21 +156,30 @@ class EventReceipt(_message.Message):
     def __init__(self, id: _Optional[str] = ..., timestamp: _Optional[str] = ..., duplicate: _Optional[bool] = ..., degraded: _Optional[bool] = ...) -> None: ...
 
 class Feedback(_message.Message):
-    __slots__ = ("id", "fraud", "status", "status_reason", "transaction")
+    __slots__ = ("id", "fraud", "status", "status_reason", "transaction", "facts")
+    class FactsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     ID_FIELD_NUMBER: _ClassVar[int]
     FRAUD_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     STATUS_REASON_FIELD_NUMBER: _ClassVar[int]
     TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    FACTS_FIELD_NUMBER: _ClassVar[int]
     id: str
     fraud: bool
     status: str
     status_reason: str
     transaction: Transaction
-    def __init__(self, id: _Optional[str] = ..., fraud: _Optional[bool] = ..., status: _Optional[str] = ..., status_reason: _Optional[str] = ..., transaction: _Optional[_Union[Transaction, _Mapping]] = ...) -> None: ...
+    facts: _containers.ScalarMap[str, str]
+    def __init__(self, id: _Optional[str] = ..., fraud: _Optional[bool] = ..., status: _Optional[str] = ..., status_reason: _Optional[str] = ..., transaction: _Optional[_Union[Transaction, _Mapping]] = ..., facts: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class FeedbackReceipt(_message.Message):
-    __slots__ = ("id", "remembered", "facts")
+    __slots__ = ("id", "remembered", "facts", "decision", "rules", "shadow")
     class FactsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -175,7 +190,13 @@ class FeedbackReceipt(_message.Message):
     ID_FIELD_NUMBER: _ClassVar[int]
     REMEMBERED_FIELD_NUMBER: _ClassVar[int]
     FACTS_FIELD_NUMBER: _ClassVar[int]
+    DECISION_FIELD_NUMBER: _ClassVar[int]
+    RULES_FIELD_NUMBER: _ClassVar[int]
+    SHADOW_FIELD_NUMBER: _ClassVar[int]
     id: str
     remembered: bool
     facts: _containers.MessageMap[str, Value]
-    def __init__(self, id: _Optional[str] = ..., remembered: _Optional[bool] = ..., facts: _Optional[_Mapping[str, Value]] = ...) -> None: ...
+    decision: str
+    rules: _containers.RepeatedCompositeFieldContainer[Hit]
+    shadow: _containers.RepeatedCompositeFieldContainer[Hit]
+    def __init__(self, id: _Optional[str] = ..., remembered: _Optional[bool] = ..., facts: _Optional[_Mapping[str, Value]] = ..., decision: _Optional[str] = ..., rules: _Optional[_Iterable[_Union[Hit, _Mapping]]] = ..., shadow: _Optional[_Iterable[_Union[Hit, _Mapping]]] = ...) -> None: ...

@@ -18,7 +18,7 @@ local sub, byte, format, concat = string.sub, string.byte, string.format, table.
 local START, START_FORMAT, HEAD_FORMAT = 8, '<I6I2', 'c7Bc0I2c0'
 local HEADS = repeated(HEAD_FORMAT)
 local ROW, ROW_FORMAT, WHOLE, WHOLE_FORMAT = 1, '<BI2Bc0', 2, '<BI2Bc0I2c0'
-local IS_SKETCH = {[HYPERLOGLOG] = true, [COUNT_MIN] = true, [BLOOM] = true}
+local IS_SKETCH = {[HYPERLOGLOG] = true, [COUNT_MIN] = true, [BLOOM] = true, [constants.PERCENTILES] = true}
 -- Up to this size, writing a string anew costs less than a change to it and the room for one.
 local SMALL, MOST_ROOM = 448, 1024
 local ZEROS = string.rep(string.rep('\0', 32), MOST_ROOM / 32)

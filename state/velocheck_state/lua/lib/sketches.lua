@@ -4,10 +4,13 @@
 --   'h' HyperLogLog: one key for each slice, and one for the union of the slices last read
 --   'c' count-min: one hash; a cell holds (slice, count) pairs. A sorted set for each slice holds heavy hitters
 --   'b' split-block Bloom filter: one hash; a cell holds (slice, 256 bits) pairs
+--   'q' percentiles: one hash for each slice (percentiles.lua)
+--   'f' the time first seen, which has no slices (first_seen.lua)
 -- Cells that were never written take no room, which keeps a small key small.
 local constants = require('constants')
 local MAX_AHEAD_MS, HYPERLOGLOG, COUNT_MIN = constants.MAX_AHEAD_MS, constants.HYPERLOGLOG, constants.COUNT_MIN
-local BLOOM = constants.BLOOM
+local BLOOM, PERCENTILES, FIRST_SEEN = constants.BLOOM, constants.PERCENTILES, constants.FIRST_SEEN
+local percentiles, seen = require('percentiles'), require('first_seen')
 local call, pack, unpack_at, sub, floor, min = redis.call, struct.pack, struct.unpack, string.sub, math.floor, math.min
 local max, concat, INF = math.max, table.concat, math.huge
 
@@ -17,6 +20,7 @@ local COUNTER, BLOCK, WORDS = 10, 38, '<i4i4i4i4i4i4i4i4'
 local function open_sketch(entity, spec, slot, header)
   local key = entity.key .. ':' .. spec.id
   local s = {spec = spec, slot = slot, key = key, newest = -INF, oldest = -INF, latest = -INF, from = 0, to = -1}
+  if spec.kind == FIRST_SEEN then s.entity = entity.key end
   if header == '' then return s end
   s.oldest, s.latest, s.newest, s.written, s.from, s.to = unpack_at(SKETCH_FORMAT, header)
   return s
@@ -152,6 +156,7 @@ end
 
 local function add_to_sketch(s, t, now, probe)
   local spec = s.spec
+  if spec.kind == FIRST_SEEN then return seen.see(s, t) end
   local n = floor(t / spec.slice)
   local oldest = floor((present(t, now) - spec.keep) / spec.slice)
   if oldest > s.oldest then
@@ -167,6 +172,9 @@ local function add_to_sketch(s, t, now, probe)
     if n >= s.from and n <= s.to then call('PFADD', s.key, probe) end
   elseif spec.kind == COUNT_MIN then
     add_count(s, t, n, probe)
+  elseif spec.kind == PERCENTILES then
+    percentiles.add_to_bin(slice_key(s.key, n), probe)
+    call('PEXPIRE', slice_key(s.key, n), spec.ttl)
   else
     add_bits(s, n, probe)
   end
@@ -174,7 +182,9 @@ local function add_to_sketch(s, t, now, probe)
 end
 
 local function read_sketch(s, q, t, reorder, probe)
+  if s.spec.kind == FIRST_SEEN then return seen.first_seen(s, t, reorder) end
   local from, to = slices_for(s, t, reorder, q.delay)
+  if s.spec.kind == PERCENTILES then return percentiles.bin_at(slice_keys(s, from, to), q.millionths or 0) end
   if s.spec.kind == HYPERLOGLOG then return count_unique(s, from, to) end
   if probe == '' then return -1 end
   if s.spec.kind == COUNT_MIN then return frequency(s, probe, from, to) end

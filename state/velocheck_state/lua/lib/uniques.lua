@@ -76,6 +76,15 @@ local function count_distinct(h, i, j, to, too_late)
   return min(j - i, count - look_up(h, j, j + unindexed, first))
 end
 
+-- The events (i, j] are one whole period of a history whose digests differ from period to period. So every stay that
+-- ends among them also starts there.
+local function count_in_period(h, i, j)
+  if i >= h.size then return scan(values_in(h, i, j)) end
+  local ends, total = h.key .. ':e', count_all(h)
+  local later = j < total and count_from(ends, place_at(h, j + 1), 2 * j < total) or 0
+  return count_from(ends, place_at(h, i + 1), 2 * i < total) - later
+end
+
 -- The window's length, its delay and `late` make up `keep`, so no window within `late` ends before this.
 local function forget_starts(h)
   local key, bound = h.key .. ':s', just_after(h.newest - h.spec.keep + h.spec.span - 1)
@@ -125,4 +134,4 @@ local function tidy_index(h)
   if h.spec.span then forget_starts(h) else tidy_pairs(h) end
 end
 
-return {count_distinct = count_distinct, tidy_index = tidy_index}
+return {count_distinct = count_distinct, count_in_period = count_in_period, tidy_index = tidy_index}

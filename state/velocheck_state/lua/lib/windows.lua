@@ -11,7 +11,8 @@ local tree = require('tree')
 local fetch, child_of_rank, tree_rank, tree_piece = tree.fetch, tree.child_of_rank, tree.tree_rank, tree.tree_piece
 local read_totals = require('totals').read_totals
 local after_edge = require('edges').after_edge
-local count_distinct = require('uniques').count_distinct
+local uniques = require('uniques')
+local count_distinct, count_in_period = uniques.count_distinct, uniques.count_in_period
 local history = require('history')
 local add_header, clear, count_all, rank = history.add_header, history.clear, history.count_all, history.rank
 local event_at, value_of, insert, find = history.event_at, history.value_of, history.insert, history.find
@@ -144,6 +145,7 @@ local function read_window(histories, q, t, reorder, bounds)
   if i == j then return 0 end
   if need == 'first' then return value_of(h, event_at(h, i + 1)) end
   if need == 'last' then return value_of(h, event_at(h, j)) end
+  if need == 'distinct' and q.past then return count_in_period(h, i, j) end
   if need == 'distinct' then return count_distinct(h, i, j, to, t < h.newest - h.spec.late) end
   local size, piece = h.size, ''
   if i < size then piece = q.edge and j >= size and after_edge(h, from, q.edge) or tree_piece(h, i, min(j, size)) end

@@ -1,0 +1,1 @@
+../../../../examples/adyen/rules.test.yaml

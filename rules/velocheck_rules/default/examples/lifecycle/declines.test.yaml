@@ -1,0 +1,1 @@
+../../../../examples/lifecycle/declines.test.yaml

@@ -1,0 +1,1 @@
+../../../../examples/lifecycle/disputes.yaml

@@ -1,0 +1,1 @@
+../../../../examples/lifecycle/low-value.yaml

@@ -1,0 +1,1 @@
+../../../../examples/processor/rules.test.yaml
