@@ -35,7 +35,7 @@ def rule_files(folder: Path) -> list[Path]:
     )
 
 
-def load(path: Path) -> RuleSet:
+def load(path: Path, may_have_no_rule: bool = False) -> RuleSet:
     """Reads one rule file, or those directly in a folder. Raises RuleError with everything that is wrong."""
     try:
         base, paths = (path, rule_files(path)) if path.is_dir() else (path.parent, [path])
@@ -50,17 +50,17 @@ def load(path: Path) -> RuleSet:
             faults += error.diagnostics
     if faults:
         raise RuleError(faults, [file.absolute() for file in paths])
-    return load_sources(sources, base)
+    return load_sources(sources, base, may_have_no_rule)
 
 
-def load_sources(sources: Mapping[str, str], base: Path) -> RuleSet:
+def load_sources(sources: Mapping[str, str], base: Path, may_have_no_rule: bool = False) -> RuleSet:
     """As `load`, from YAML text by file name. Tables, lists and models are read from the folder `base`."""
     texts = {name: normalise(sources[name]) for name in sorted(sources)}
     report = Report()
     data = DataFiles(base, report)
     data.paths += [(base / name).absolute() for name in texts]
     try:
-        scope = _declare(texts, base, data, report)
+        scope = _declare(texts, base, data, report, may_have_no_rule)
         define_features(scope)
         rules, thresholds = read_rules(scope), read_thresholds(scope)
         report.raise_errors()
@@ -89,7 +89,7 @@ def read_source(path: Path) -> str:
     return decode(str(path), content)
 
 
-def _declare(texts: Mapping[str, str], base: Path, data: DataFiles, report: Report) -> Scope:
+def _declare(texts: Mapping[str, str], base: Path, data: DataFiles, report: Report, may_have_no_rule: bool) -> Scope:
     if not texts:
         raise RuleError(
             [_about(base, "there is no *.yaml rule file here; 'velocheck init' writes a set to start from")]
@@ -98,7 +98,7 @@ def _declare(texts: Mapping[str, str], base: Path, data: DataFiles, report: Repo
         raise RuleError(large)
     roots = [parse(Document(str(base / name), text), report) for name, text in texts.items()]
     declared = Declarations(roots, data, report)
-    if not declared.rules and declared.complete:
+    if not declared.rules and declared.complete and not may_have_no_rule:
         report.add(_about(base / next(iter(texts)), "the rule set has no rule; add one under 'rules'"))
     return Scope(declared, report)
 

@@ -51,6 +51,7 @@ class RuleSet:
         self.sources = sources
         self.base = base
         self.files = files
+        self.names = frozenset(declared.nouns)
         self.settings = declared.settings
         self.transaction = declared.transaction
         self.events: Mapping[str, Schema] = {name: schema for name, schema in declared.events.items() if schema}

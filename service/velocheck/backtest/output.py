@@ -5,13 +5,13 @@ import importlib.util
 import io
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from velocheck.answers import Answer, to_json
-from velocheck_rules import Schema
+from velocheck_rules import Schema, format_time
 from velocheck_tabular import FileError
 
 Write = Callable[[list[list[Any]]], None]
@@ -44,17 +44,32 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
+def check_writable(path: Path) -> None:
+    """So that a long run does not fail only at its end."""
+    with suppress(InterruptedError), replacing(path):
+        raise InterruptedError
+
+
 @contextmanager
 def open_output(
-    path: Path, features: Schema, comparisons: Sequence[str]
-) -> Iterator[Callable[[Sequence[Sequence[Answer]]], None]]:
-    """Yields a function that writes transactions, each given as its answer and then those of the `comparisons`."""
+    path: Path, features: Schema, comparisons: Sequence[str], inputs: Mapping[str, str]
+) -> Iterator[Callable[[Sequence[tuple[Sequence[Answer], Sequence[Any]]]], None]]:
+    """Yields a function that writes transactions. Each has its answers, with the `comparisons`, and `inputs`."""
     added = {f"{name}_decision": "string" for name in comparisons}
     columns = dict(_FIXED)
     for name, type_ in zip(features.names, features.types, strict=True):
         columns[f"features.{name}" if name in _FIXED | added else name] = type_
-    with replacing(path) as file, FORMATS[path.suffix.lower()](file, columns | added) as write:
-        yield lambda scored: write([_cells(*answers) for answers in scored])
+    columns |= added
+    for name, kind in inputs.items():
+        columns[f"transaction.{name}" if name in columns else name] = "string" if kind == "list" else kind
+    with replacing(path) as file, FORMATS[path.suffix.lower()](file, columns) as write:
+        yield lambda scored: write([[*_cells(*answers), *map(_input, own, inputs.values())] for answers, own in scored])
+
+
+def _input(value: Any, kind: str) -> Any:
+    if value is None or kind not in ("time", "list") or isinstance(value, str):
+        return value
+    return format_time(value) if kind == "time" else to_json(value).decode()
 
 
 def _cells(answer: Answer, *others: Answer) -> list[Any]:

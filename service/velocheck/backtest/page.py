@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from importlib.resources import files
 from typing import NamedTuple
 
 import jinja2
 
 from velocheck.backtest import tables
-from velocheck.backtest.report import DECISIONS, CurvePoint, Report
+from velocheck.backtest.report import DECISIONS, CurvePoint, Period, Report
 from velocheck.backtest.tally import LISTED_DIFFERENCES
 
 WIDTH = 840
@@ -35,47 +34,53 @@ class Plot(NamedTuple):
     marks: list[Mark]
 
 
+def render(template: str, **values: object) -> str:
+    loader = jinja2.PackageLoader("velocheck", "")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    return environment.get_template(template).render(width=WIDTH, **values)
+
+
 def render_page(report: Report) -> str:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-    return template.render(
+    points = report.labels.curve if report.labels else []
+    return render(
+        "backtest/page.html",
         report=report,
-        width=WIDTH,
         overview=tables.overview(report),
         decisions=tables.decisions(report),
         rules=tables.rules(report),
         comparisons=tables.comparisons(report, LISTED_DIFFERENCES),
-        traffic=_bars(report, DECISIONS, 110),
-        stopped=_bars(report, DECISIONS[:0:-1], 190),
-        curve=_curve(report.labels.curve) if report.labels and len(report.labels.curve) > 1 else None,
+        traffic=bars(report.periods, report.period, DECISIONS, 110),
+        stopped=bars(report.periods, report.period, DECISIONS[:0:-1], 190),
+        curve=curve(points, "score {} or more") if len(points) > 1 else None,
     )
 
 
-def _bars(report: Report, kinds: Sequence[str], height: int) -> Plot:
-    tallest = max(sum(period.decisions[kind] for kind in kinds) for period in report.periods)
+def bars(periods: Sequence[Period], length: str, kinds: Sequence[str], height: int) -> Plot:
+    tallest = max(sum(period.decisions[kind] for kind in kinds) for period in periods)
     step = _round_step(tallest / (height // 45))
     top = step * max(1, math.ceil(tallest / step))
-    slot = WIDTH / len(report.periods)
+    slot = WIDTH / len(periods)
     marks = []
-    for index, period in enumerate(report.periods):
+    for index, period in enumerate(periods):
         y = float(height)
         for kind in kinds:
             if count := period.decisions[kind]:
                 y -= (size := count / top * height)
-                tip = f"{_moment(period.start, report.period)}: {count:,} {kind}"
+                tip = f"{_moment(period.start, length)}: {count:,} {kind}"
                 marks.append(Mark((index + 0.1) * slot, y, tip, slot * 0.8, size, kind))
-    labelled = list(enumerate(report.periods))[:: math.ceil(len(report.periods) / 6)]
-    x_ticks = [((index + 0.5) * slot, _moment(period.start, report.period)) for index, period in labelled]
+    labelled = list(enumerate(periods))[:: math.ceil(len(periods) / 6)]
+    x_ticks = [((index + 0.5) * slot, _moment(period.start, length)) for index, period in labelled]
     return Plot(height, x_ticks, [(height * (1 - n / top), f"{n:,}") for n in range(0, top + 1, step)], marks)
 
 
-def _curve(points: Sequence[CurvePoint]) -> Plot:
+def curve(points: Sequence[CurvePoint], meaning: str) -> Plot:
+    """`meaning` says what a point is, with `{}` for its score."""
     height, shares = 300, [n / 5 for n in range(6)]
     marks = [
         Mark(
             point.recall * WIDTH,
             (1 - point.precision) * height,
-            f"score {point.score} or more: precision {point.precision:.1%}, recall {point.recall:.1%}",
+            f"{meaning.format(point.score)}: precision {point.precision:.1%}, recall {point.recall:.1%}",
             kind=str(point.score),
         )
         for point in points[:: math.ceil(len(points) / _MOST_POINTS)]

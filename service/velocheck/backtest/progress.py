@@ -13,9 +13,9 @@ class Progress:
         self._console = Console(stderr=True)
 
     @contextmanager
-    def task(self, name: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    def task(self, name: str, total: int | None = None, unit: str = "rows") -> Iterator[Callable[[int], None]]:
         """Yields the function that counts rows as done."""
-        columns = (name, progress.BarColumn(), "{task.completed:,.0f} rows", progress.TimeRemainingColumn())
+        columns = (name, progress.BarColumn(), f"{{task.completed:,.0f}} {unit}", progress.TimeRemainingColumn())
         hidden = not self._console.is_terminal
         with progress.Progress(
             *columns, console=self._console, transient=True, refresh_per_second=2, disable=hidden

@@ -1,8 +1,10 @@
 """A file's events, checked and put in time order before any is replayed."""
 
+import heapq
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -48,6 +50,10 @@ class Input:
     skip_bad_rows: bool = False
     meanings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """By field, what to read for a cell that has some text, in lower case."""
+    from_ms: int | None = None
+    to_ms: int | None = None
+    events: Mapping[str, Path] = field(default_factory=dict)
+    """The files of other events, by their type."""
 
 
 class Stretch(NamedTuple):
@@ -79,6 +85,9 @@ class Recording:
         self._rows: Spool[Row] = stack.enter_context(closing(Spool(len(fields) + 4)))
         self._frauds: Spool[Row] = stack.enter_context(closing(Spool(len(fields) + 4)))
         self._dropped = bytearray(1)
+        self._from_ms: int | None = None
+        self._to_ms: int | None = None
+        self.events: list[tuple[str, Schema, Recording]] = []
 
     def rows(self) -> Iterator[Row]:
         return (row for row in self._rows if not self._dropped[row[1]])
@@ -86,8 +95,12 @@ class Recording:
     def moments(self, label_delay_ms: int) -> Iterator[Moment | Aside]:
         """Only frauds are reported, as `fraud` starts as false. A label always follows its transaction."""
         frauds = (row for row in self._frauds if not self._dropped[row[1]])  # Labels wait on disk until they are due.
-        due = next(frauds, None)
+        events = heapq.merge(*(each.records(name, schema) for name, schema, each in self.events), key=itemgetter(0))
+        due, event = next(frauds, None), next(events, None)
         for row in self.rows():
+            while event is not None and event[0] <= row[0]:
+                yield event[1]
+                event = next(events, None)
             while due is not None and due[0] + label_delay_ms <= row[0] and due[:2] < row[:2]:
                 yield Moment(due, {"fraud": True}, due[0] + label_delay_ms)
                 due = next(frauds, None)
@@ -95,7 +108,12 @@ class Recording:
 
     def counts(self, row: Row) -> bool:
         """Whether a transaction belongs in the report, and is not there only to fill the windows."""
-        return True
+        return self._from_ms is None or row[0] >= self._from_ms
+
+    def records(self, event_type: str, schema: Schema) -> Iterator[tuple[int, Record]]:
+        """Its rows as events of another type, each with its time."""
+        make_body = self.body_maker(schema)
+        return ((row[0], Record(event_type, make_body(row))) for row in self.rows())
 
     def index(self, name: str) -> int | None:
         return next((n for n, known in enumerate(self.fields) if known.name == name), None)
@@ -134,11 +152,14 @@ class Recording:
         self._skip(BadRow(self.name, row[2], cause))
 
     def require_rows(self) -> None:
+        if self.first > self.last and (self._from_ms, self._to_ms) != (None, None):
+            raise FileError(f"{self.name}: has no row in this period")
         if not self.count:
             cause = "no row could be read" if self.skipped else "has a header and no rows"
             raise FileError("\n".join([f"{self.name}: {cause}", *self.notes]))
 
-    def read(self, rows: Iterator[Read], progress: Progress) -> None:
+    def read(self, rows: Iterator[Read], progress: Progress, from_ms: int | None, to_ms: int | None) -> None:
+        self._from_ms, self._to_ms, late = from_ms, to_ms, 0
         time, id_, fraud = map(self.index, ("timestamp", "id", "fraud"))
         assert time is not None
         number = 0
@@ -151,16 +172,17 @@ class Recording:
                     continue
                 line, values = read
                 row = (values[time], number, line, values)
+                if to_ms is not None and row[0] >= to_ms:
+                    late += 1
+                    continue
                 self._rows.add(row)
                 if fraud is not None and values[fraud]:
                     self._frauds.add(row)
                 if id_ is not None:
                     ids.add((values[id_], number))
-                if row[0] < self.first:
-                    self.first = row[0]
-                if row[0] > self.last:
-                    self.last = row[0]
-            self.count = number - self.skipped
+                if not self.first <= row[0] <= self.last and self.counts(row):
+                    self.first, self.last = min(self.first, row[0]), max(self.last, row[0])
+            self.count = number - self.skipped - late
             self._dropped = bytearray(number + 1)
             if id_ is not None:
                 self._drop_repeats(ids, id_)
@@ -206,17 +228,39 @@ def facts_read(ruleset: RuleSet) -> frozenset[str]:
 
 
 @contextmanager
-def read_transactions(source: Input, rulesets: Sequence[RuleSet], progress: Progress) -> Iterator[Recording]:
+def read_transactions(
+    source: Input, rulesets: Sequence[RuleSet], progress: Progress, more_facts: Collection[str] = ()
+) -> Iterator[Recording]:
+    """`more_facts` are read if the file has them, though no rule does. `--map TYPE.FIELD` is for a file of events."""
+    of_events: dict[str, dict[str, str]] = {name: {} for name in source.events}
+    for name, column in source.mapping.items():
+        of_events.get(name.rpartition(".")[0], {})[name.rpartition(".")[2]] = column
+    source = replace(
+        source,
+        mapping={name: each for name, each in source.mapping.items() if name.rpartition(".")[0] not in of_events},
+    )
     fields = [pair for ruleset in rulesets for pair in _fields(ruleset.transaction)]
     fields += [Field("amount_minor", "number"), Field("fraud", "bool")]
     facts = FACTS | {name: kind for ruleset in rulesets for name, kind in ruleset.facts.by_name.items()}
     check_mapping(source.mapping, [*dict(fields), *facts])
     check_mapping(source.meanings, [*dict(fields), *facts], "--value", "FIELD:TEXT=VALUE")
-    fields += [Field(*fact) for fact in facts.items() if any(fact[0] in facts_read(ruleset) for ruleset in rulesets)]
+    read = frozenset[str]().union(*map(facts_read, rulesets))
+    unread = set(more_facts) - read
+    fields += [Field(*fact) for fact in facts.items() if fact[0] in read | unread]
     required = {"timestamp", "amount", *(name for ruleset in rulesets for name in ruleset.settings.required)}
     paths = {name: path for ruleset in reversed(rulesets) for name, path in ruleset.transaction.paths.items()}
     schema = replace(rulesets[0].transaction, paths=paths)
-    with _read(source, list(dict.fromkeys(fields)), schema, facts, required, progress) as recording:
+    with (
+        _read(source, list(dict.fromkeys(fields)), schema, facts, required, progress, unread) as recording,
+        ExitStack() as stack,
+    ):
+        for name, path in source.events.items():
+            own = next(ruleset.events[name] for ruleset in rulesets if name in ruleset.events)
+            events = stack.enter_context(
+                read_events(Input(path, of_events[name], source.spelling, source.skip_bad_rows), own, progress)
+            )
+            recording.events.append((name, own, events))
+            recording.notes += [f"{events.name}: {note}" for note in events.notes]
         yield recording
 
 
@@ -240,6 +284,7 @@ def _read(
     facts: Collection[str],
     required: Collection[str],
     progress: Progress,
+    not_missed: Collection[str] = (),
 ) -> Iterator[Recording]:
     """Reads and sorts the file. `required` is an argument because only transactions need an amount."""
     paths = {name: ".".join(path) for name, path in schema.paths.items()}
@@ -255,10 +300,11 @@ def _read(
             if "amount" in required:
                 found, rows = converted(sheet, found, rows, schema.decimals, "amount" in source.mapping)
             recording = Recording(sheet.name, found, source.skip_bad_rows, stack)
-            recording.read(rows, progress)
+            recording.read(rows, progress, source.from_ms, source.to_ms)
         recording.require_rows()
         note_unread_zone(sheet, columns)
-        recording.notes += _notes(sheet, [name for name, _ in fields if recording.index(name) is None])
+        absent = [name for name, _ in fields if recording.index(name) is None and name not in not_missed]
+        recording.notes += _notes(sheet, absent)
         yield recording
 
 

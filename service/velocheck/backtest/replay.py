@@ -12,8 +12,14 @@ CHUNK_ROWS = 1000
 Chunk = list[Moment | Aside]
 
 
-def chunks(recording: Recording, label_delay_ms: int) -> Iterator[Chunk]:
+def chunks(
+    recording: Recording, label_delay_ms: int, from_ms: int | None = None, to_ms: int | None = None
+) -> Iterator[Chunk]:
+    """It leaves out the transactions outside the period, and the reports on them."""
     moments = recording.moments(label_delay_ms)
+    if (from_ms, to_ms) != (None, None):
+        period = range(-(1 << 62) if from_ms is None else from_ms, 1 << 62 if to_ms is None else to_ms)
+        moments = (each for each in moments if not isinstance(each, Moment) or each.row[0] in period)
     while chunk := list(islice(moments, CHUNK_ROWS)):
         yield chunk
 

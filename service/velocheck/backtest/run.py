@@ -1,7 +1,7 @@
 """A backtest from end to end, on a private Redis."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,21 +11,23 @@ import uvloop
 
 from velocheck.answers import Answer
 from velocheck.backtest.hopping import HoppingPlayer, HoppingRules
-from velocheck.backtest.output import open_output, replacing
+from velocheck.backtest.output import check_writable, open_output, replacing
 from velocheck.backtest.page import render_page
 from velocheck.backtest.progress import Progress
-from velocheck.backtest.recording import Input, Moment, Recording, Stretch, facts_read, read_transactions
+from velocheck.backtest.recording import Input, Moment, Recording, Row, Stretch, facts_read, read_transactions
 from velocheck.backtest.replay import Chunk, Player, chunks
 from velocheck.backtest.report import Report
 from velocheck.backtest.tally import Tally
-from velocheck.engine import Engine, open_engine
+from velocheck.engine import Engine, histories, open_engine
 from velocheck.errors import Problem
-from velocheck_rules import RuleSet, format_duration
+from velocheck_rules import Every, RuleSet, format_duration
 from velocheck_rules.loader import is_about_use
 from velocheck_state.embedded import EmbeddedRedis
 
 Played = list[list[Answer | Problem]]
 """For each player, what became of each transaction in a chunk."""
+Scored = list[tuple[Row, Sequence[Answer]]]
+"""The transactions of a chunk that belong in the report, each with every player's answer."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Backtest:
     hop_ms: int | None = None
     out: Path | None = None
     page: Path | None = None
+    with_inputs: bool = False
 
 
 def backtest(job: Backtest) -> Report:
@@ -47,36 +50,33 @@ def backtest(job: Backtest) -> Report:
     if job.hop_ms:
         comparisons["hopping"] = format_duration(job.hop_ms)
     with ExitStack() as stack:
-        write = job.out and stack.enter_context(open_output(job.out, job.ruleset.features, list(comparisons)))
+        if job.out:
+            check_writable(job.out)
         page = job.page and stack.enter_context(replacing(job.page))
-        if isinstance(job.source, Input):
-            recording = stack.enter_context(read_transactions(job.source, rulesets, progress))
-            recording.notes += _blind_spots(recording, rulesets)
-        else:
-            from velocheck.backtest.archived import ArchivedRecording
-
-            recording = ArchivedRecording(job.source, rulesets, progress, stack)
+        recording = open_recording(job.source, rulesets, progress, stack)
+        inputs = (
+            {name: kind for name, kind in recording.fields if name not in ("id", "timestamp")}
+            if job.with_inputs
+            else {}
+        )
+        write = job.out and stack.enter_context(open_output(job.out, job.ruleset.features, list(comparisons), inputs))
+        places = [recording.index(name) or 0 for name in inputs]
         tally = Tally(recording, job.ruleset, comparisons)
 
-        def take(chunk: Chunk, played: Played) -> None:
-            scored = []
-            rows = (moment.row for moment in chunk if isinstance(moment, Moment) and moment.facts is None)
-            for row, answers in zip(rows, zip(*played, strict=True), strict=True):
-                for answer in answers:
-                    if isinstance(answer, Problem):
-                        recording.reject(row, answer.detail)
-                        break
-                    answer.id = recording.true_ids.get(answer.id, answer.id)
-                else:
-                    if recording.counts(row):
-                        scored.append(cast(Sequence[Answer], answers))
-                        tally.add(row, scored[-1])
+        def take(scored: Scored) -> None:
+            for row, answers in scored:
+                tally.add(row, answers)
             if write:
-                write(scored)
-            advance(len(played[0]))
+                write([(answers, [row[3][at] for at in places]) for row, answers in scored])
 
-        with EmbeddedRedis(None) as redis, progress.task("Replaying", recording.count) as advance:
-            uvloop.run(_replay(job, recording, redis.url, take, tally))
+        async def open_players(url: str, stack: AsyncExitStack) -> list[Player]:
+            players = await _open_players(job, recording, url, stack)
+            players[0].receipts = tally.add_receipt if job.ruleset.feedback_rules else None
+            return players
+
+        coming = chunks(recording, job.label_delay_ms, _warm_from(job.source.from_ms, rulesets))
+        with progress.task("Replaying", recording.count) as advance:
+            _replay(recording, coming, open_players, take, advance)
         recording.require_rows()
         report = tally.report()
         if page:
@@ -84,31 +84,117 @@ def backtest(job: Backtest) -> Report:
     return report
 
 
-async def _replay(
-    job: Backtest, recording: Recording, url: str, take: Callable[[Chunk, Played], None], tally: Tally
+def open_recording(
+    source: Input | Stretch,
+    rulesets: Sequence[RuleSet],
+    progress: Progress,
+    stack: ExitStack,
+    more_facts: Sequence[str] = (),
+) -> Recording:
+    if isinstance(source, Stretch):
+        from velocheck.backtest.archived import ArchivedRecording
+
+        return ArchivedRecording(source, rulesets, progress, stack)
+    recording = stack.enter_context(read_transactions(source, rulesets, progress, more_facts))
+    recording.notes += _blind_spots(recording, rulesets)
+    return recording
+
+
+def replay_period(
+    recording: Recording,
+    ruleset: RuleSet,
+    label_delay_ms: int,
+    from_ms: int,
+    to_ms: int,
+    take: Callable[[Row, Answer], None],
+    advance: Callable[[int], None],
+) -> None:
+    """Gives `take` the answer for each transaction of the period, once the windows are full."""
+
+    async def open_players(url: str, stack: AsyncExitStack) -> list[Player]:
+        engine = open_engine(ruleset, url, replay=True, remember=_must_remember(ruleset))
+        return [Player(await stack.enter_async_context(engine), recording)]
+
+    def take_all(scored: Scored) -> None:
+        for row, (answer,) in scored:
+            if row[0] >= from_ms:
+                take(row, answer)
+
+    _replay(
+        recording,
+        chunks(recording, label_delay_ms, _warm_from(from_ms, [ruleset]), to_ms),
+        open_players,
+        take_all,
+        advance,
+    )
+
+
+def _must_remember(ruleset: RuleSet) -> bool:
+    """Records take most of a replay's memory. A report brings its transaction, which is enough if one fact is read."""
+    needs_order = any(each.facts and (each.marker or each.agg in ("first", "last")) for each in ruleset.aggregates)
+    return bool(facts_read(ruleset) - {"fraud"} or ruleset.feedback_rules or needs_order)
+
+
+def _warm_from(from_ms: int | None, rulesets: Sequence[RuleSet]) -> int | None:
+    """A list, a block of N or an earlier decision can carry a transaction's effect further than any window."""
+    lasts = any(rule.add_to for each in rulesets for rule in each.rules) or any(
+        isinstance(each.window, Every) or each.agg == "first_seen" or "decision" in each.facts
+        for ruleset in rulesets
+        for each in ruleset.aggregates
+    )
+    longest_ms = max((history.keep_ms for each in rulesets for history in histories(each).values()), default=0)
+    return None if from_ms is None or lasts else from_ms - longest_ms
+
+
+def _replay(
+    recording: Recording,
+    coming: Iterator[Chunk],
+    open_players: Callable[[str, AsyncExitStack], Awaitable[list[Player]]],
+    take: Callable[[Scored], None],
+    advance: Callable[[int], None],
 ) -> None:
     """While Redis works on one chunk, the one before it is written out and the one after it is read."""
-    async with AsyncExitStack() as stack:
-        players = await _open_players(job, recording, url, stack)
-        players[0].receipts = tally.add_receipt if job.ruleset.feedback_rules else None
 
-        async def play(chunk: Chunk) -> Played:
-            return [await player.play(chunk) for player in players]
+    def finish(chunk: Chunk, played: Played) -> None:
+        take(list(_scored(recording, chunk, played)))
+        advance(len(played[0]))
 
-        coming = chunks(recording, job.label_delay_ms)
-        chunk, finished = next(coming, None), None
-        while chunk:
-            playing = asyncio.create_task(play(chunk))
-            try:
-                await asyncio.sleep(0)
-                if finished:
-                    take(*finished)
-                following = next(coming, None)
-            finally:
-                finished = chunk, await playing
-            chunk = following
-        if finished:
-            take(*finished)
+    async def play_all(url: str) -> None:
+        async with AsyncExitStack() as stack:
+            players = await open_players(url, stack)
+
+            async def play(chunk: Chunk) -> Played:
+                return [await player.play(chunk) for player in players]
+
+            chunk, finished = next(coming, None), None
+            while chunk:
+                playing = asyncio.create_task(play(chunk))
+                try:
+                    await asyncio.sleep(0)
+                    if finished:
+                        finish(*finished)
+                    following = next(coming, None)
+                finally:
+                    finished = chunk, await playing
+                chunk = following
+            if finished:
+                finish(*finished)
+
+    with EmbeddedRedis(None) as redis:
+        uvloop.run(play_all(redis.url))
+
+
+def _scored(recording: Recording, chunk: Chunk, played: Played) -> Iterator[tuple[Row, Sequence[Answer]]]:
+    rows = (moment.row for moment in chunk if isinstance(moment, Moment) and moment.facts is None)
+    for row, answers in zip(rows, zip(*played, strict=True), strict=True):
+        for answer in answers:
+            if isinstance(answer, Problem):
+                recording.reject(row, answer.detail)
+                break
+            answer.id = recording.true_ids.get(answer.id, answer.id)
+        else:
+            if recording.counts(row):
+                yield row, cast(Sequence[Answer], answers)
 
 
 async def _open_players(job: Backtest, recording: Recording, url: str, stack: AsyncExitStack) -> list[Player]:
@@ -129,6 +215,9 @@ def _blind_spots(recording: Recording, rulesets: Sequence[RuleSet]) -> list[str]
     notes = [f"{each.file}:{each.line}: {each.message}" for each in rulesets[0].warnings if not is_about_use(each)]
     if recording.index("fraud") is None and any("fraud" in facts_read(ruleset) for ruleset in rulesets):
         notes.append("no column gives fraud, so the features that count frauds stay empty")
-    if sources := {aggregate.source for ruleset in rulesets for aggregate in ruleset.aggregates if aggregate.source}:
-        notes.append(f"only transactions are replayed, so the features from {', '.join(sorted(sources))} stay empty")
+    sources = {aggregate.source for ruleset in rulesets for aggregate in ruleset.aggregates if aggregate.source}
+    if sources := sources - {name for name, _, _ in recording.events}:
+        notes.append(
+            f"the features from {', '.join(sorted(sources))} stay empty; give their events with --events TYPE=FILE"
+        )
     return notes

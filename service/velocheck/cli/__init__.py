@@ -13,6 +13,8 @@ COMMANDS = (
     "test",
     "backtest",
     "backfill",
+    "suggest",
+    "train",
     "demo",
     "loadtest",
     "consume",

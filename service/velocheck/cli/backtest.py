@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from velocheck.cli import reading
-from velocheck.cli.attach import archive_to_read
 from velocheck.cli.options import (
     DEFAULT_NAMESPACE,
     Archive,
@@ -19,7 +18,6 @@ from velocheck.cli.options import (
     check_report_name,
     find_rules,
     load_rules,
-    read_period,
     say,
 )
 
@@ -29,9 +27,8 @@ def command(
     file: reading.File = None,
     rules: Rules = None,
     maps: reading.Maps = None,
-    label_delay: Annotated[
-        str, typer.Option(metavar="DURATION", help="How long after a transaction its fraud label becomes known.")
-    ] = "7d",
+    events: reading.Events = None,
+    label_delay: reading.LabelDelay = "7d",
     against: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Other rules: list the decisions that they make differently.")
     ] = None,
@@ -43,6 +40,7 @@ def command(
         Path | None,
         typer.Option(metavar="FILE", help="Write each decision with its features, as .csv, .jsonl or .parquet."),
     ] = None,
+    with_inputs: Annotated[bool, typer.Option("--with-inputs", help="Add the label and the fields to --out.")] = False,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write the report as a page with plots.")
     ] = None,
@@ -73,48 +71,36 @@ def command(
 
     from velocheck.answers import to_json
     from velocheck.backtest.output import FORMATS
-    from velocheck.backtest.recording import Input, Stretch
     from velocheck.backtest.run import Backtest, backtest
     from velocheck.backtest.terminal import print_report
 
-    if file is None:
-        reading.refuse_unused(context, reading.OF_A_FILE, "is for a FILE, and none is given")
-    else:
-        reading.refuse_unused(context, {"archive", "data", "start", "end"}, "is for the archive, so leave out the FILE")
-    period = read_period(start, end)
-    spelling = (timezone, time_format, decimal_mark, encoding, skip_bad_rows, values, strip_apostrophes)
-    source: Input | Stretch | None = reading.describe_input(file, maps, *spelling) if file else None
-    label_delay_ms = 0 if label_delay == "0" else _duration(label_delay, "--label-delay")
-    hop_ms = None if compare_hop is None else _duration(compare_hop, "--compare-hop")
+    label_delay_ms = reading.read_duration(label_delay, "--label-delay")
+    hop_ms = None if compare_hop is None else reading.read_duration(compare_hop, "--compare-hop")
     if hop_ms == 0:
         raise typer.BadParameter("the step must be longer than 0", param_hint="--compare-hop")
     if out and out.suffix.lower() not in FORMATS:
         raise typer.BadParameter(f"the name must end in one of {', '.join(FORMATS)}", param_hint="--out")
+    if with_inputs and not out:
+        raise typer.BadParameter("it goes with --out", param_hint="--with-inputs")
     check_report_name(report)
     ruleset, other = load_rules(find_rules(rules)), load_rules(against) if against else None
-    inputs = [*filter(None, [file]), *ruleset.files, *(other.files if other else ())]
+    inputs = [
+        *filter(None, [file]),
+        *(Path(each.partition("=")[2]) for each in events or ()),
+        *ruleset.files,
+        *(other.files if other else ()),
+    ]
     for flag, path in (("--out", out), ("--report", report)):
         if path and path.exists() and any(known.exists() and path.samefile(known) for known in inputs):
             raise typer.BadParameter("that would overwrite a file that the backtest reads", param_hint=flag)
 
     gc.set_threshold(100_000)  # Rows hold no cycles, and the collector would walk each chunk many times over.
     with reading.plain_errors(), ExitStack() as stack:
-        source = source or Stretch(
-            stack.enter_context(archive_to_read(archive, data, namespace, "a FILE, or ")), *period
-        )
-        found = backtest(Backtest(source, ruleset, label_delay_ms, other, hop_ms, out, report))
+        source = reading.choose_source(context, [ruleset, *filter(None, [other])], stack)
+        found = backtest(Backtest(source, ruleset, label_delay_ms, other, hop_ms, out, report, with_inputs))
     for note in found.notes:
         say(f"note: {note}")
     if as_json:
         typer.echo(to_json(found))
     else:
         print_report(found)
-
-
-def _duration(text: str, flag: str) -> int:
-    from velocheck_rules import parse_duration
-
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint=flag) from None

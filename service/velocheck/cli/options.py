@@ -112,12 +112,12 @@ def find_rules(path: Path | None) -> Path:
     return packaged_rules()
 
 
-def load_rules(path: Path) -> "RuleSet":
+def load_rules(path: Path, may_have_no_rule: bool = False) -> "RuleSet":
     """Load a rule set, or print all its errors and exit with status 1."""
     from velocheck_rules import RuleError, load
 
     try:
-        return load(path)
+        return load(path, may_have_no_rule)
     except RuleError as error:
         say(str(error))
         if _has_siblings(path):

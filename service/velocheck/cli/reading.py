@@ -2,19 +2,22 @@
 
 import codecs
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from velocheck.cli.options import fail
+from velocheck.cli.attach import archive_to_read
+from velocheck.cli.options import fail, read_period
 from velocheck.cli.signals import as_interrupts
 
 if TYPE_CHECKING:
-    from velocheck.backtest.recording import Input
+    from velocheck.backtest.recording import Input, Stretch
+    from velocheck_rules import RuleSet
 
 File = Annotated[
     Path | None,
@@ -58,6 +61,7 @@ OF_A_FILE = {
     "encoding",
     "label_delay",
     "event",
+    "events",
     "values",
     "strip_apostrophes",
 }
@@ -69,6 +73,15 @@ Values = Annotated[
 ]
 StripApostrophes = Annotated[
     bool, typer.Option("--strip-apostrophes", help="Remove an apostrophe before a value, or two around it.")
+]
+Events = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="TYPE=FILE", help="A file of other events. Repeatable. Name its columns as --map TYPE.FIELD=COLUMN."
+    ),
+]
+LabelDelay = Annotated[
+    str, typer.Option(metavar="DURATION", help="How long after a transaction its fraud label becomes known.")
 ]
 SkipBadRows = Annotated[bool, typer.Option("--skip-bad-rows", help="Count unreadable rows and go on without them.")]
 
@@ -124,6 +137,54 @@ def _spells_a_date(pattern: str) -> bool:
         return False
 
 
+def choose_source(
+    context: typer.Context, rulesets: Sequence["RuleSet"], stack: ExitStack, for_both: Collection[str] = ()
+) -> "Input | Stretch":
+    """What a command replays, by its options: a file, or else the archive. Some options of a file are `for_both`."""
+    from velocheck.backtest.recording import Stretch
+
+    given = context.params
+    from_ms, to_ms = read_period(given["start"], given["end"])
+    if given["file"] is None:
+        refuse_unused(context, OF_A_FILE - set(for_both), "is for a FILE, and none is given")
+        data = given["data"] and Path(given["data"])
+        return Stretch(
+            stack.enter_context(archive_to_read(given["archive"], data, given["namespace"], "a FILE, or ")),
+            from_ms,
+            to_ms,
+        )
+    refuse_unused(context, {"archive", "data"}, "is for the archive, so leave out the FILE")
+    names = (
+        "maps",
+        "timezone",
+        "time_format",
+        "decimal_mark",
+        "encoding",
+        "skip_bad_rows",
+        "values",
+        "strip_apostrophes",
+    )
+    events, declared = (
+        _mapping(given["events"] or [], "--events", "TYPE=FILE"),
+        {name for each in rulesets for name in each.events},
+    )
+    if events.keys() - declared:
+        raise typer.BadParameter(
+            f"the rules declare {', '.join(sorted(declared)) or 'no events'}", param_hint="--events"
+        )
+    source = describe_input(Path(given["file"]), *(given[name] for name in names))
+    return replace(source, from_ms=from_ms, to_ms=to_ms, events={name: Path(file) for name, file in events.items()})
+
+
+def read_duration(text: str, flag: str) -> int:
+    from velocheck_rules import parse_duration
+
+    try:
+        return 0 if text == "0" else parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=flag) from None
+
+
 def _meanings(values: list[str]) -> dict[str, dict[str, str]]:
     meanings: dict[str, dict[str, str]] = {}
     for given in values:
@@ -136,13 +197,13 @@ def _meanings(values: list[str]) -> dict[str, dict[str, str]]:
     return meanings
 
 
-def _mapping(maps: list[str]) -> dict[str, str]:
+def _mapping(maps: list[str], flag: str = "--map", form: str = "FIELD=COLUMN") -> dict[str, str]:
     mapping: dict[str, str] = {}
     for text in maps:
         field, equals, column = map(str.strip, text.partition("="))
         if not equals or field in mapping:
-            cause = f"{field!r} is given twice" if equals else f"{text!r} is not FIELD=COLUMN"
-            raise typer.BadParameter(cause, param_hint="--map")
+            cause = f"{field!r} is given twice" if equals else f"{text!r} is not {form}"
+            raise typer.BadParameter(cause, param_hint=flag)
         mapping[field] = column
     return mapping
 

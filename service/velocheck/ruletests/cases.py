@@ -27,6 +27,8 @@ class Expectation:
     fired: Sequence[str]
     not_fired: Sequence[str]
     features: Mapping[str, Shown | About]
+    hit: Sequence[str] = ()
+    """These must fire, live or in shadow."""
 
 
 @dataclass(frozen=True)

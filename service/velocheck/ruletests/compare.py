@@ -15,7 +15,7 @@ def explain(expect: Expectation, answer: Answer, ruleset: RuleSet, transaction: 
     if not lines:
         return lines
     outcomes = {hit.id: "fired" for hit in answer.rules} | {hit.id: "fired in shadow" for hit in answer.shadow}
-    named = {*expect.fired, *expect.not_fired, *(expect.rules or ()), *(expect.shadow or ()), *outcomes}
+    named = {*expect.fired, *expect.hit, *expect.not_fired, *(expect.rules or ()), *(expect.shadow or ()), *outcomes}
     values = {**transaction, **answer.features}
     shown: set[str] = set()
     for rule in ruleset.rules:
@@ -42,6 +42,8 @@ def _differences(expect: Expectation, answer: Answer) -> Iterator[str]:
             yield f"{key}: expected {_listed(wanted)}, got {_listed(got)}"
     if missing := [rule for rule in expect.fired if rule not in live]:
         yield f"fired: expected {_listed(missing)}, got {_listed(live)}"
+    if missing := [rule for rule in expect.hit if rule not in live + shadow]:
+        yield f"hit: expected {_listed(missing)}, got {_listed(live + shadow)}"
     if unwanted := [rule for rule in expect.not_fired if rule in live + shadow]:
         yield f"not_fired: expected none of {_listed(unwanted)}, got {_listed(live + shadow)}"
     for name, value in expect.features.items():

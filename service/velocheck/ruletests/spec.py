@@ -52,5 +52,6 @@ class ExpectSpec(Spec):
     rules: Names | None = None
     shadow: Names | None = None
     fired: Names = Field(default_factory=list, min_length=1)
+    hit: Names = Field(default_factory=list, min_length=1)
     not_fired: Names = Field(default_factory=list, min_length=1)
     features: dict[str, Any] = Field(default_factory=dict, min_length=1)

@@ -158,7 +158,7 @@ class Steps:
         if not parts:
             report.error(item, "this expects nothing; give 'decision', 'fired', 'not_fired' or 'features'")
         rule_ids = [rule.id for rule in self._ruleset.rules]
-        for key in parts.keys() & {"rules", "shadow", "fired", "not_fired"}:
+        for key in parts.keys() & {"rules", "shadow", "fired", "hit", "not_fired"}:
             for entry in parts[key].one_or_many:
                 is_known(entry.text, rule_ids, "rule", entry, report)
         errors = len(report.errors)
@@ -169,4 +169,6 @@ class Steps:
         for name in expect.features:
             if is_known(name, types, "feature", parts["features"].keys[name], report):
                 values[name] = read_expected(parts["features"].mapping[name], types[name], report)
-        return Expectation(expect.decision, score, expect.rules, expect.shadow, expect.fired, expect.not_fired, values)
+        return Expectation(
+            expect.decision, score, expect.rules, expect.shadow, expect.fired, expect.not_fired, values, expect.hit
+        )

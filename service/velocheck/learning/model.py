@@ -1,0 +1,109 @@
+"""Trains LightGBM on the sample, and exports it so that the service gives the same scores."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import lightgbm
+import numpy as np
+from numpy.typing import NDArray
+from onnxmltools import convert_lightgbm
+from onnxmltools.convert.common.data_types import FloatTensorType
+
+from velocheck.learning.aim import Standing
+from velocheck.learning.payments import Bools, Floats, Ints
+from velocheck.learning.periods import NothingToLearn
+from velocheck.learning.sample import Sample
+from velocheck.learning.search import FEWEST_FRAUDS
+
+MOST_FEATURES, MOST_TREES = 30, 400
+_HELD_BACK = 0.25
+_SETTINGS = {
+    "objective": "binary",
+    "learning_rate": 0.05,
+    "num_leaves": 12,
+    "feature_fraction": 0.5,
+    "lambda_l2": 5,
+    "max_delta_step": 2,
+    "max_bin": 127,
+    # One thread, so that the same seed gives the same trees on any machine.
+    "num_threads": 1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbose": -1,
+}
+
+
+class Trained(NamedTuple):
+    """`inputs` are indexes of candidates. A score over `threshold` raises an alert."""
+
+    booster: lightgbm.Booster
+    inputs: list[int]
+    threshold: float
+
+    def scores(self, values: NDArray[np.float32]) -> Floats:
+        return np.asarray(self.booster.predict(values, num_threads=1))
+
+    def onnx(self) -> bytes:
+        shape = [("inputs", FloatTensorType([None, len(self.inputs)]))]
+        return bytes(convert_lightgbm(self.booster, name="risk", initial_types=shape, zipmap=False).SerializeToString())
+
+
+def train(sample: Sample, is_open: Bools, standing: Standing, seed: int, advance: Callable[[int], None]) -> Trained:
+    """The sample's last quarter first chooses the number of trees and the threshold, and is then learnt from too."""
+    rows = np.arange(len(sample.rows))
+    cut = np.flatnonzero(sample.is_fraud)[int(sample.is_fraud.sum() * (1 - _HELD_BACK))]
+    early, late = rows[:cut], rows[cut:]
+
+    def data(inputs: Sequence[int], own: Ints, like: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
+        return lightgbm.Dataset(
+            sample.columns[np.ix_(np.array(inputs), own)].T, sample.is_fraud[own], like, sample.weights[own]
+        )
+
+    def fit(learnt: lightgbm.Dataset, trees: int, judged: Sequence[lightgbm.Dataset] = ()) -> lightgbm.Booster:
+        callbacks: list[Any] = [lambda _: advance(1), *[lightgbm.early_stopping(30, verbose=False)] * len(judged)]
+        return lightgbm.train(_SETTINGS | {"seed": seed}, learnt, trees, list(judged), callbacks=callbacks)
+
+    gains = fit(data(range(len(sample.candidates)), rows), 100).feature_importance("gain")
+    inputs = _most_useful(sample, gains)
+    learnt = data(inputs, early)
+    trial = fit(learnt, MOST_TREES, [data(inputs, late, learnt)])
+    scores = np.asarray(trial.predict(sample.columns[np.ix_(np.array(inputs), late)].T, num_threads=1))
+    threshold = _best_threshold(sample, late, np.where(is_open[late], scores, 0), standing)
+    return Trained(_with_float32_splits(fit(data(inputs, rows), trial.best_iteration)), inputs, threshold)
+
+
+def _most_useful(sample: Sample, gains: Floats) -> list[int]:
+    """A ratio takes two aggregates, so those are held to the limit as well as the inputs."""
+    inputs, aggregates = list[int](), set[str]()
+    for at in np.argsort(-gains, kind="stable").tolist():
+        needed = aggregates | sample.candidates[at].aggregates.keys()
+        if gains[at] > 0 and len(inputs) < MOST_FEATURES and len(needed) <= MOST_FEATURES:
+            inputs.append(at)
+            aggregates = needed
+    if not inputs:
+        raise NothingToLearn("no feature tells the frauds from the other payments")
+    return sorted(inputs)
+
+
+def _best_threshold(sample: Sample, rows: Ints, scores: Floats, standing: Standing) -> float:
+    is_fraud, weights = sample.is_fraud[rows], sample.weights[rows] * sample.weights.sum() / sample.weights[rows].sum()
+    merits = {}
+    for threshold in (number / 100 for number in range(1, 100)):
+        caught, false = (weights[(scores > threshold) & (is_fraud == fraud)].sum() for fraud in (True, False))
+        if caught >= FEWEST_FRAUDS:
+            merits[threshold] = standing.merit(caught, false)
+    if max(merits.values(), default=-np.inf) <= standing.merit(0, 0):
+        raise NothingToLearn("at no threshold does a model meet the aim, on payments that it has not learnt from")
+    return max(merits, key=merits.__getitem__)
+
+
+def _with_float32_splits(booster: lightgbm.Booster) -> lightgbm.Booster:
+    """ONNX rounds each split to 32 bits, which would send a value right beside it the other way."""
+
+    def rounded(line: re.Match[str]) -> str:
+        splits = np.clip(np.array(line[1].split(), np.float64), -3e38, 3e38).astype(np.float32)
+        return "threshold=" + " ".join(map(repr, splits.tolist()))
+
+    text = re.sub(r"(?m)^threshold=(.*)$", rounded, booster.model_to_string())
+    return lightgbm.Booster(model_str=re.sub(r"(?m)^tree_sizes=.*\n", "", text))

@@ -1,0 +1,82 @@
+"""What `suggest` and `train` found. `--json` prints these as they are. Every figure is of the later part."""
+
+import msgspec
+
+from velocheck.backtest.report import CurvePoint, Period
+
+
+class Estimate(msgspec.Struct):
+    """With its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Figures(msgspec.Struct):
+    """An alert is any decision but `allow`."""
+
+    alerts: int
+    frauds: int
+    precision: Estimate | None
+    recall: Estimate
+    f1: Estimate
+    alerts_a_day: Estimate
+    fraud_amount: Estimate
+
+
+class NewRule(msgspec.Struct):
+    """`new_frauds` are those that neither the present rules nor an earlier suggestion catch."""
+
+    id: str
+    when: str
+    hits: int
+    frauds: int
+    new_frauds: int
+
+
+class BetterThreshold(msgspec.Struct):
+    """`f1` is that of the present rules, with this one change."""
+
+    rule: str
+    present: NewRule
+    proposed: NewRule
+    f1: float
+
+
+class IdleRule(msgspec.Struct):
+    id: str
+    hits: int
+
+
+class Part(msgspec.Struct):
+    start: str
+    end: str
+    payments: int
+    frauds: int
+
+
+class Findings(msgspec.Struct):
+    """`suggested` is of the present rules and the new ones together. If there are none, `why_nothing` says why.
+
+    `memory_bytes` is what the new features will take in Redis at this traffic. `curve` adds the rules one by one, or
+    lowers the model's threshold. `days` count the frauds that are caught now, newly caught, and missed.
+    """
+
+    file: str
+    why_nothing: str | None = None
+    learnt_from: Part | None = None
+    judged_on: Part | None = None
+    candidates: int = 0
+    present: Figures | None = None
+    suggested: Figures | None = None
+    rules: list[NewRule] = []
+    average_precision: float | None = None
+    inputs: list[str] = []
+    scores_checked: int = 0
+    memory_bytes: int = 0
+    better_thresholds: list[BetterThreshold] = []
+    idle_rules: list[IdleRule] = []
+    curve: list[CurvePoint] = []
+    days: list[Period] = []
+    notes: list[str] = []

@@ -1,0 +1,205 @@
+"""Finds rules of up to three conditions, one rule at a time, by a beam search over binned columns.
+
+A rule is worth the frauds that it newly catches, less a `cost` for each false alert. The aim chooses that cost.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from velocheck.learning.aim import Standing
+from velocheck.learning.payments import Bools, Floats, Ints
+from velocheck.learning.sample import Sample
+
+MOST_CONDITIONS, FEWEST_FRAUDS, FEWEST_DAYS = 3, 10, 3
+_BINS, _BEAM, _SCREENED = 128, 6, 20_000
+_NULL = _BINS - 1
+
+
+class Condition(NamedTuple):
+    """A candidate is over one of its thresholds, or else at most that. Both are indexes."""
+
+    candidate: int
+    is_over: bool
+    threshold: int
+
+
+Rule = tuple[Condition, ...]
+
+
+class _Rows(NamedTuple):
+    frauds: Ints
+    good: Ints
+
+
+def round_thresholds(values: NDArray[Any], is_fraud: Bools, kind: str) -> Floats:
+    """Numbers of two digits, close together where the frauds are."""
+    if kind == "bool":
+        return np.array([0.5])
+    parts = ((values[is_fraud], 80), (values[:: max(1, len(values) // _SCREENED)], 30))
+    present = [(own[~np.isnan(own)], count) for own, count in parts]
+    points = [np.quantile(own, np.linspace(0, 1, count), method="lower") for own, count in present if len(own)]
+    rounded = {float(f"{point:.2g}") for each in points for point in each}
+    return np.array(sorted(rounded | set(range(10)) if kind == "count" else rounded))
+
+
+class Search:
+    """`is_open` says which of the sample the present rules leave to new ones."""
+
+    def __init__(self, sample: Sample, is_open: Bools, standing: Standing) -> None:
+        self._standing, self._days = standing, sample.days
+        self._open = _Rows(np.flatnonzero(is_open & sample.is_fraud), np.flatnonzero(is_open & ~sample.is_fraud))
+        self._weights = [float(sample.weights[sample.is_fraud == fraud].max()) for fraud in (True, False)]
+        self._fewest_days = min(FEWEST_DAYS, len(np.unique(sample.days)) - 1)
+        # A condition must pay for itself, or the rules would learn single incidents.
+        self._price = max(2.0, 0.002 * standing.frauds)
+        self._cost = 1.0
+        self.thresholds: list[Floats] = []
+        self._bins = np.empty(sample.columns.shape, np.uint8)
+        for at, (candidate, values) in enumerate(zip(sample.candidates, sample.columns, strict=True)):
+            self.thresholds.append(round_thresholds(values, sample.is_fraud, candidate.kind))
+            self._bins[at] = np.where(
+                np.isnan(values), _NULL, np.searchsorted(self.thresholds[at].astype(np.float32), values)
+            )
+        self._unused = np.arange(_NULL) >= np.array([len(each) for each in self.thresholds])[:, None, None]
+
+    def rules(self, most: int, advance: Callable[[int], None]) -> list[Rule]:
+        """Tries several costs, each given as the least precision at which an alert is worth raising."""
+        standing, tried = self._standing, list[list[Rule]]()
+        if standing.is_limited:
+            low, high = 0.0, 1.0
+            for _ in range(5):
+                tried.append(self._at_precision((low + high) / 2, most, advance))
+                fits = self._merit(tried[-1]) > -np.inf
+                low, high = (low, (low + high) / 2) if fits else ((low + high) / 2, high)
+        else:  # At the best F1, the last alert is worth raising if its precision is half that F1.
+            tried.append(self._at_precision(0.4, most, advance))
+            if (precision := self._merit(tried[0]) / 2) < 0.3:
+                tried.append(self._at_precision(max(precision, 0.1), most, advance))
+        return max(map(self._within_aim, tried), key=self._merit)
+
+    def holds(self, rule: Sequence[Condition], rows: Ints) -> Ints:
+        """Those of the sample's rows for which every condition is true."""
+        for candidate, is_over, threshold in rule:
+            bins = self._bins[candidate][rows]
+            rows = rows[(bins > threshold) & (bins != _NULL) if is_over else bins <= threshold]
+        return rows
+
+    def _within_aim(self, rules: Sequence[Rule]) -> list[Rule]:
+        """Keeps each rule that serves the aim. One that would pass a limit is made stricter, if it can be."""
+        kept, (frauds, good) = list[Rule](), self._weigh(self._open)
+        for rule in rules:
+            left = self._left_by(kept)
+            (missed, spared), inside = self._weigh(left), self._within(rule, left)
+            merits = {}
+            for each in (rule, *self._stricter(rule)):
+                if len((within := self._within(each, inside)).frauds) >= FEWEST_FRAUDS:
+                    caught, false = self._weigh(within)
+                    merits[each] = self._standing.merit(frauds - missed + caught, good - spared + false)
+                if merits.get(rule, -np.inf) > -np.inf:
+                    break
+            if max(merits.values(), default=-np.inf) > self._standing.merit(frauds - missed, good - spared):
+                kept.append(max(merits, key=merits.__getitem__))
+        return kept
+
+    def _stricter(self, rule: Rule) -> Iterator[Rule]:
+        for at, (candidate, is_over, threshold) in enumerate(rule):
+            for other in range(threshold + 1, len(self.thresholds[candidate])) if is_over else range(threshold):
+                yield (*rule[:at], Condition(candidate, is_over, other), *rule[at + 1 :])
+
+    def _at_precision(self, precision: float, most: int, advance: Callable[[int], None]) -> list[Rule]:
+        # A rule that is no better than twice the share of fraud has found nothing.
+        frauds, good = self._weigh(self._open)
+        precision = min(max(precision, 2 * frauds / (frauds + good)), 0.99)
+        self._cost, rules = precision / (1 - precision), list[Rule]()
+        while len(rules) < most and (rule := self._best(self._left_by(rules))):
+            rules.append(rule)
+            advance(1)
+            for earlier in list(rules[:-1]):  # The new rule may do part of an earlier one's work better.
+                at = rules.index(earlier)
+                left = self._left_by(rules[:at] + rules[at + 1 :])
+                refined = self._refine(earlier, left)
+                rules[at : at + 1] = [refined] if self._worth(refined, left) > 0 else []
+        for earlier in list(rules[:-1]):  # A rule that was chosen before the others may not be the best beside them.
+            at = rules.index(earlier)
+            left = self._left_by(rules[:at] + rules[at + 1 :])
+            if (other := self._best(left)) and self._worth(other, left) > self._worth(earlier, left):
+                rules[at] = other
+        return rules
+
+    def _best(self, rows: _Rows) -> Rule | None:
+        """The beam keeps the rules that are worth most, and those that most concentrate the fraud."""
+        if len(rows.frauds) < FEWEST_FRAUDS:
+            return None
+        frauds, good = self._weigh(rows)
+        beam, finalists = list[Rule]([()]), set[Rule]()
+        for _ in range(MOST_CONDITIONS):
+            ranked: tuple[dict[Rule, float], dict[Rule, float]] = ({}, {})
+            for rule in beam:
+                caught, false = self._counts(self._within(rule, rows), range(len(self._bins)), _SCREENED)
+                lift = np.log((caught + 0.01) / (caught + false + 1) * (frauds + good) / frauds)
+                for merits, own in zip((self._gain(caught, false), caught * lift), ranked, strict=True):
+                    merits = np.where(self._unused | (caught < FEWEST_FRAUDS), -np.inf, merits).reshape(len(merits), -1)
+                    for candidate in np.argsort(-merits.max(1), kind="stable")[:_BEAM].tolist():
+                        is_over, threshold = divmod(best := int(merits[candidate].argmax()), _NULL)
+                        longer = tuple(sorted({*rule, Condition(candidate, bool(is_over), threshold)}))
+                        if merits[candidate, best] > -np.inf and longer != rule:
+                            own[longer] = merits[candidate, best]
+            tops = [sorted(own, key=own.__getitem__, reverse=True)[:_BEAM] for own in ranked]
+            beam = list(dict.fromkeys(tops[0] + tops[1]))
+            finalists.update(tops[0])
+        worths = {rule: self._worth(rule, rows) for rule in (self._refine(each, rows) for each in sorted(finalists))}
+        return max((rule for rule in worths if worths[rule] > 0), key=worths.__getitem__, default=None)
+
+    def _refine(self, rule: Rule, rows: _Rows) -> Rule:
+        """Moves each threshold in turn to its best place, and drops a condition that does not pay."""
+        conditions = list(rule)
+        for condition in rule:
+            conditions.remove(condition)
+            within, (candidate, is_over, _) = self._within(conditions, rows), condition
+            gains = self._gain(*self._counts(within, [candidate], None))[
+                0, int(is_over), : len(self.thresholds[candidate])
+            ]
+            if not conditions or gains.max() - self._price > self._gain(*self._weigh(within)):
+                best = np.flatnonzero(gains == gains.max())
+                conditions.append(Condition(candidate, is_over, int(best[len(best) // 2])))
+        return tuple(sorted(set(conditions)))
+
+    def _counts(self, rows: _Rows, candidates: Sequence[int], most: int | None) -> tuple[Floats, Floats]:
+        """The frauds and the good payments, by candidate, `is_over` and threshold. It looks at `most` rows of each."""
+        found = []
+        for own, weight in zip(rows, self._weights, strict=True):
+            some = own[:: len(own) // most + 1] if most else own
+            counts = np.array([np.bincount(self._bins[at].take(some), minlength=_BINS) for at in candidates])
+            at_most = counts[:, :_NULL].cumsum(1) * (weight * len(own) / max(len(some), 1))
+            found.append(np.stack([at_most, at_most[:, -1:] - at_most], 1))
+        return found[0], found[1]
+
+    def _gain(self, caught: Any, false: Any) -> Any:
+        """Less one standard deviation, so that a rule with few hits must be the more precise."""
+        fraud_weight, good_weight = self._weights
+        return caught - self._cost * false - np.sqrt(caught * fraud_weight + self._cost**2 * (false + 1) * good_weight)
+
+    def _worth(self, rule: Rule, rows: _Rows) -> float:
+        within = self._within(rule, rows)
+        if len(within.frauds) < FEWEST_FRAUDS or len(np.unique(self._days[within.frauds])) < self._fewest_days:
+            return -np.inf
+        return float(self._gain(*self._weigh(within))) - self._price * len(rule)
+
+    def _merit(self, rules: Sequence[Rule]) -> float:
+        (frauds, good), (missed, spared) = self._weigh(self._open), self._weigh(self._left_by(rules))
+        return self._standing.merit(frauds - missed, good - spared)
+
+    def _weigh(self, rows: _Rows) -> tuple[float, float]:
+        return len(rows.frauds) * self._weights[0], len(rows.good) * self._weights[1]
+
+    def _within(self, rule: Sequence[Condition], rows: _Rows) -> _Rows:
+        return _Rows(self.holds(rule, rows.frauds), self.holds(rule, rows.good))
+
+    def _left_by(self, rules: Sequence[Rule]) -> _Rows:
+        left = np.ones(len(self._days), np.bool_)
+        for rule in rules:
+            left[np.concatenate(self._within(rule, self._open))] = False
+        return _Rows(*(own[left[own]] for own in self._open))

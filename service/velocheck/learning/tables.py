@@ -1,0 +1,71 @@
+"""The findings as words and tables, for the terminal and for the page."""
+
+import math
+
+from velocheck.backtest.tables import Section, Table
+from velocheck.learning.report import Estimate, Findings, Part
+
+
+def overview(findings: Findings) -> str:
+    if not (findings.learnt_from and findings.judged_on and findings.present):
+        return f"Nothing is suggested: {findings.why_nothing}."
+    text = f"Learnt from {_part(findings.learnt_from)}, with {findings.candidates:,} candidate features. "
+    text += f"Every figure below is from the engine, on {_part(findings.judged_on)}."
+    return text + (f" Nothing is suggested: {findings.why_nothing}." if findings.why_nothing else "")
+
+
+def sections(findings: Findings) -> list[Section]:
+    found = []
+    if findings.present:
+        sides = {"present rules": findings.present} | (
+            {"with the new ones": findings.suggested} if findings.suggested else {}
+        )
+        measures = {"precision": ".1%", "recall": ".1%", "f1": ".3f", "alerts_a_day": ",.1f", "fraud_amount": ",.0f"}
+        rows = [
+            [
+                name.replace("_", " ").replace("f1", "F1"),
+                *(_estimate(getattr(side, name), form) for side in sides.values()),
+            ]
+            for name, form in measures.items()
+        ]
+        text = "An alert is any decision but allow. In brackets are 95% intervals."
+        found.append(Section("Results", text, [Table(["", *sides], rows, len(sides))]))
+    if findings.rules:
+        rows = [
+            [rule.id, rule.when, f"{rule.hits:,}", f"{rule.frauds:,}", f"{rule.new_frauds:,}"]
+            for rule in findings.rules
+        ]
+        text = (
+            f"The new features will take about {math.ceil(findings.memory_bytes / 1e6):,} MB of Redis at this traffic."
+        )
+        if findings.average_precision is not None:
+            text = (
+                f"The model has {len(findings.inputs)} inputs "
+                f"and an average precision of {findings.average_precision:.3f}. "
+                f"Its served scores equal its trained ones on all {findings.scores_checked:,} payments. {text}"
+            )
+        found.append(Section("New rules", text, [Table(["new rule", "when", "hits", "frauds", "new frauds"], rows, 3)]))
+    if findings.better_thresholds and findings.present:
+        rows = [
+            [name, " ".join(rule.when.split()), f"{rule.hits:,}", f"{rule.frauds:,}", f"{f1:.3f}"]
+            for each in findings.better_thresholds
+            for name, rule, f1 in (
+                (each.rule, each.present, findings.present.f1.value),
+                ("  proposed", each.proposed, each.f1),
+            )
+        ]
+        text = "These thresholds would raise the F1 of the present rules. Each is judged alone, and is yours to edit."
+        found.append(Section("Better thresholds", text, [Table(["rule", "when", "hits", "frauds", "F1"], rows, 3)]))
+    if findings.idle_rules:
+        text = "These rules caught no fraud of their own. They may still guard against what did not happen."
+        rows = [[rule.id, f"{rule.hits:,}"] for rule in findings.idle_rules]
+        found.append(Section("Rules that add nothing", text, [Table(["rule", "hits"], rows, 1)]))
+    return found
+
+
+def _part(part: Part) -> str:
+    return f"{part.payments:,} payments with {part.frauds:,} frauds, from {part.start[:10]} to {part.end[:10]}"
+
+
+def _estimate(estimate: Estimate | None, form: str) -> str:
+    return "-" if estimate is None else f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"
