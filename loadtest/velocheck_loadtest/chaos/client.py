@@ -10,7 +10,6 @@ from velocheck_loadtest.wire import Replies
 _TIMEOUT_S = 1.5
 _ARCHIVE_TIMEOUT_S = 12
 _WAIT_FOR_THE_ARCHIVE = ("POST /v1/erase", "GET /v1/decisions")
-"""An erasure waits for the archive."""
 
 
 class Reply(NamedTuple):

@@ -15,7 +15,7 @@ from velocheck_rules import Schema, format_duration, parse_duration
 MOST_KEYS = 6
 _PARTIES = ("card_id", "merchant_id")
 _COUNTS, _SUMS, _AVERAGES = "10m 1h 1d 7d 30d", "1h 1d 7d", "1d 3d 7d"
-_NORMS, _DISTINCT, _FRAUDS, _DECLINES = "7d 14d 30d", "10m 1d 7d", "1d 3d 7d 14d 30d", "10m 1h 1d"
+_NORMS, _DISTINCT, _FRAUDS, _DECLINES = "7d 14d 30d", "10m 1d 7d", "1d 3d 7d 14d 21d 30d", "10m 1h 1d"
 _WEEK_MS = parse_duration("7d")
 LONGEST_MS = parse_duration("30d")
 """Of any window. Some are also delayed, by a week or by the label delay."""

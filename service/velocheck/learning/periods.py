@@ -6,7 +6,7 @@ from velocheck.learning.candidates import LONGEST_MS
 from velocheck_rules import format_duration
 from velocheck_rules.times import DAY_MS
 
-_JUDGED_SHARE, _WARM_UP_SHARE = 0.18, 0.45
+_JUDGED_SHARE, _WARM_UP_SHARE = 0.18, 0.6
 _HOUR_MS = 3_600_000
 
 
