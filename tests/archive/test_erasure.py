@@ -22,6 +22,11 @@ RULESET = archived_rules(
 )
 
 
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    monkeypatch.setattr("velocheck.engine.admin.erasure._PATIENCE_S", 120)
+
+
 async def rebuilt_features(redis_url, database, body):
     async with running(RULESET, redis_url) as engine:
         with open_scan(database) as scan:

@@ -145,7 +145,7 @@ async def test_a_backfill_fills_a_new_feature_beside_the_live_ones(redis_url, da
         ("report --archive sqlite:///rows.csv", "file is not a database"),
         ("report --from March", "or a date such as"),
         ("report --from 2026-03-02 --to 2026-03-01", "is before --from"),
-        ("backtest rows.csv --from 2026-03-01", "is for the archive"),
+        ("backtest rows.csv --data elsewhere", "is for the archive"),
         ("backtest --label-delay 1d", "is for a FILE"),
         ("export out.jsonl --archive sqlite:///none.db", "--what"),
     ],

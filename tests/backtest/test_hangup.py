@@ -6,10 +6,10 @@ import pytest
 from support.service import environment, eventually, with_hangup
 
 
-@pytest.mark.parametrize(("inherited", "status", "left"), [(signal.SIG_DFL, 130, []), (signal.SIG_IGN, 0, ["o.csv"])])
+@pytest.mark.parametrize(("inherited", "status", "left"), [(signal.SIG_DFL, 130, []), (signal.SIG_IGN, 0, ["o.html"])])
 def test_a_closed_terminal_leaves_no_draft_and_nohup_carries_on(tmp_path, inherited, status, left):
     with subprocess.Popen(
-        [*with_hangup(inherited), "backtest", "-", "--out", "o.csv"],
+        [*with_hangup(inherited), "backtest", "-", "--report", "o.html"],
         cwd=tmp_path,
         env=environment(),
         stdin=subprocess.PIPE,

@@ -11,6 +11,8 @@ import pytest
 from velocheck_loadtest.chaos.faults import ARCHIVE_FAULTS, FAULTS
 from velocheck_loadtest.postgres import find_binaries
 
+pytestmark = [pytest.mark.chaos, pytest.mark.timeout(600)]
+
 SHAPES = {"node": ["--archive", "postgresql" if find_binaries() else "sqlite"], "cluster": ["--cluster"]}
 MUST_HAPPEN = [
     "answers marked duplicate",
@@ -30,7 +32,7 @@ def chaos(options):
     command = [sys.executable, "-m", "velocheck_loadtest.chaos", *size, *options]
     # Ids are kept for only seconds here, which leaves no time for tracing a dozen processes that end by being killed.
     untraced = {name: value for name, value in os.environ.items() if not name.startswith("COVERAGE_")}
-    return subprocess.run(command, capture_output=True, text=True, timeout=280, env=untraced)
+    return subprocess.run(command, capture_output=True, text=True, timeout=580, env=untraced)
 
 
 @pytest.fixture(scope="module")

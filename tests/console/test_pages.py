@@ -22,7 +22,7 @@ def visit(page, service):
 
 def test_the_console_asks_until_it_has_an_admin_key(page, expect, service):
     page.goto(service.url)
-    for key, refusal in [("wrong", "does not know that key"), ("api-key", "not an admin key")]:
+    for key, refusal in [("wrong", "does not know that key"), ("api-key", "not an analyst's or an admin's key")]:
         page.get_by_label("Admin key", exact=True).fill(key)
         page.keyboard.press("Enter")
         expect(page.get_by_role("dialog")).to_contain_text(refusal)

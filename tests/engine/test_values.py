@@ -41,7 +41,7 @@ PARSER = Parser(rules(more="fields: {when: time, flag: bool}").transaction, ["ca
 )
 def test_any_value_is_read_or_refused_by_its_field(fields):
     try:
-        row, _ = PARSER.parse({"id": "t", "card_id": "c", "amount": 1, "currency": "usd"} | fields)
+        row, *_ = PARSER.parse({"id": "t", "card_id": "c", "amount": 1, "currency": "usd"} | fields)
     except Problem as problem:
         assert problem.status == 422 and problem.field in fields
     else:

@@ -10,6 +10,8 @@ events:
   login: {card_id: string, ok: bool}
 lists:
   frozen: {managed: true}
+tables:
+  limits: {managed: true, columns: {most: number}}
 features:
   n: {agg: count, by: card_id, window: 1h}
   total: {agg: sum, of: amount, by: card_id, window: 1h}

@@ -25,7 +25,7 @@ def test_every_route_refuses_an_unknown_parameter_or_warns_of_it(service):
     paid = service.score(device_id="d")
     card = service.get(f"/v1/decisions/{paid['id']}")["transaction"]["card_id"]
     names = {"id": paid["id"], "type": "login", "name": "frozen", "entry": fresh(), "feature": "device_uses"}
-    names["ruleset"] = paid["ruleset"]
+    names |= {"ruleset": paid["ruleset"], "key": fresh()}
     queries = {
         "/v1/top/{feature}": {"merchant_id": "m", "limit": 1},
         "/v1/lists/{name}": {"rule": "is-frozen"},
@@ -43,11 +43,15 @@ def test_every_route_refuses_an_unknown_parameter_or_warns_of_it(service):
         "/v1/feedback": {"id": paid["id"], "fraud": False},
         "/v1/erase": {"field": "card_id", "value": fresh()},
         "/v1/sample/try": {"when": "amount > 1"},
+        "/v1/lists/{name}": {"entries": [fresh()]},
+        "/v1/tables/{name}/{key}": {"most": 1},
     }
     routes = [(method, path) for path, methods in service.get("/openapi.json")["paths"].items() for method in methods]
+    routes = [route for route in routes if route[1] not in ("/v1/reports/rules", "/v1/audit")]  # It has no archive.
     refusing = set()
     for method, template in [*routes, ("get", "/"), ("get", "/docs"), ("get", "/openapi.json")]:
-        path, query = re.sub(r"{(\w+)}", lambda match: names[match[1]], template), queries.get(template, {})
+        path = re.sub(r"{(\w+)}", lambda match: names[match[1]], template.replace("tables/{name}", "tables/limits"))
+        query = {} if method == "post" else queries.get(template, {})
         usual = service.http.request(method, path, params=query, json=bodies.get(template))
         assert (usual.status_code, usual.headers.get("velocheck-warning")) == (200, None), template
         odd = service.http.request(method, path, params=query | {"dry_run": 1}, json=bodies.get(template))
@@ -59,6 +63,7 @@ def test_every_route_refuses_an_unknown_parameter_or_warns_of_it(service):
             if odd.headers["content-type"] == "application/json":
                 assert odd.json().keys() == usual.json().keys()
     lists = {"get /v1/lists/{name}", "delete /v1/lists/{name}", "put /v1/lists/{name}/{entry}"}
+    lists |= {"post /v1/lists/{name}", "get /v1/tables/{name}"}
     assert refusing == {"get /v1/decisions", "get /v1/sample", *lists}
 
 

@@ -314,6 +314,7 @@ def test_a_bad_setting_is_named(kafka, redis_url, tmp_path, monkeypatch, flags, 
 def test_a_payload_takes_the_messages_time_and_a_receipt_has_its_own_topic(kafka, redis, tmp_path):
     rules = """
 fields: {id: {path: data.ref}, timestamp: {path: data.at}}
+events: {login: {card_id: string}}
 rules: [{id: disputed, stage: feedback, when: fraud, action: block}]
 """
     with Pipeline(kafka, tmp_path, redis.url) as pipeline:

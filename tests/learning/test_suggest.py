@@ -81,8 +81,8 @@ def test_a_limit_on_alerts_or_on_precision_holds(suggest):
     assert 0 < suggest("--max-alerts", "6")["suggested"]["alerts_a_day"]["value"] <= 7
     chance = random.Random(1)
     vague = [row | {"fraud": int(chance.random() < 0.6)} if row["amount"] >= 500 else row for row in ROWS]
-    assert suggest(rows=vague, out="a")["suggested"]["precision"]["value"] < 0.95
-    assert suggest("--min-precision", "0.97", rows=vague, out="b")["suggested"]["precision"]["value"] > 0.95
+    loose, strict = suggest(rows=vague, out="a"), suggest("--min-precision", "0.97", rows=vague, out="b")
+    assert loose["suggested"]["precision"]["high"] < 0.97 < strict["suggested"]["precision"]["high"]
 
 
 @pytest.mark.parametrize("name", ["suggest", "train"])
@@ -111,10 +111,10 @@ def test_it_says_why_it_cannot_learn(suggest, rows, why):
 
 
 def test_no_label_is_seen_before_it_would_have_come(suggest):
-    """Each merchant's frauds are all on one day, so only a label from the future could find them."""
-    rows = [row | {"fraud": int((row["timestamp"] - START) // DAY * 3 == int(row["merchant_id"][1:]))} for row in ROWS]
-    assert suggest(rows=rows)["why_nothing"]
-    assert "fraud" in suggest("--label-delay", "0", rows=rows)["rules"][0]["when"]
+    """Each merchant's frauds are all on one day, so only a label of that very day tells which it is."""
+    rows = [row | {"fraud": int((row["timestamp"] - START) // DAY == int(row["merchant_id"][1:]) // 3)} for row in ROWS]
+    delayed, at_once = suggest(rows=rows), suggest("--label-delay", "0", rows=rows, out="again")
+    assert delayed["suggested"]["f1"]["value"] < 0.5 < 0.7 < at_once["suggested"]["f1"]["value"]
 
 
 def test_a_folder_with_files_is_left_alone(command):

@@ -9,7 +9,8 @@ import typer
 from velocheck.cli.options import fail, say
 
 command = typer.Typer(
-    help="Add, list and remove the named keys that `serve --keys FILE` admits.",
+    help="Add, list and remove the named keys that `serve --keys FILE` admits.\n\n"
+    "\b\nvelocheck key add desk-1 --role analyst --keys keys.yaml",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
