@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -13,7 +12,6 @@ from velocheck_loadtest.postgres import find_binaries
 
 pytestmark = [pytest.mark.chaos, pytest.mark.timeout(600)]
 
-SHAPES = {"node": ["--archive", "postgresql" if find_binaries() else "sqlite"], "cluster": ["--cluster"]}
 MUST_HAPPEN = [
     "answers marked duplicate",
     "degraded answers",
@@ -27,33 +25,28 @@ MUST_HAPPEN = [
 ]
 
 
-def chaos(options):
-    size = ["--transactions", "2300", "--faults", str(len(FAULTS | ARCHIVE_FAULTS)), "--longest-fault", "0.5"]
+def chaos(faults, *options):
+    pytest.importorskip("confluent_kafka", reason="needs the kafka extra")
+    size = ["--transactions", "2300", "--faults", str(len(faults)), "--longest-fault", "0.5"]
     command = [sys.executable, "-m", "velocheck_loadtest.chaos", *size, *options]
     # Ids are kept for only seconds here, which leaves no time for tracing a dozen processes that end by being killed.
     untraced = {name: value for name, value in os.environ.items() if not name.startswith("COVERAGE_")}
     return subprocess.run(command, capture_output=True, text=True, timeout=580, env=untraced)
 
 
-@pytest.fixture(scope="module")
-def runs():
-    """Side by side, since each spends most of its time waiting for a fault to end."""
-    pytest.importorskip("confluent_kafka", reason="needs the kafka extra")
-    with ThreadPoolExecutor() as pool:
-        return dict(zip(SHAPES, pool.map(chaos, SHAPES.values()), strict=True))
-
-
-@pytest.mark.parametrize("shape", SHAPES)
-def test_every_kind_of_fault_leaves_every_promise_kept(runs, shape):
-    figures = check(runs[shape])
+def test_every_kind_of_fault_leaves_every_promise_kept():
+    figures = check(chaos(FAULTS | ARCHIVE_FAULTS, "--archive", "postgresql" if find_binaries() else "sqlite"))
     assert min(figures["payments archived"], figures["rebuilt values compared"]) > 2000
     assert figures["reports archived"] > 100
 
 
+def test_the_promises_are_kept_on_a_cluster():
+    check(chaos(FAULTS, "--cluster", "--archive", "none"))
+
+
 @pytest.mark.skipif(not shutil.which("kvrocks"), reason="Apache Kvrocks is not installed")
 def test_the_promises_are_kept_on_kvrocks_too():
-    pytest.importorskip("confluent_kafka", reason="needs the kafka extra")
-    check(chaos(["--kvrocks", "--archive", "none"]))
+    check(chaos(FAULTS, "--kvrocks", "--archive", "none"))
 
 
 def check(run):

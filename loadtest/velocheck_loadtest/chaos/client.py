@@ -8,8 +8,8 @@ from velocheck_loadtest.processes import LOOPBACK
 from velocheck_loadtest.wire import Replies
 
 _TIMEOUT_S = 1.5
-_ARCHIVE_TIMEOUT_S = 12
-_WAIT_FOR_THE_ARCHIVE = ("POST /v1/erase", "GET /v1/decisions")
+_LONGER_TIMEOUTS_S = {"POST /v1/erase": 12, "GET /v1/decisions": 4, "POST /v1/feedback": 4}
+"""These may wait for the archive."""
 
 
 class Reply(NamedTuple):
@@ -38,7 +38,8 @@ class Client:
         head = f"{line} HTTP/1.1\r\nHost: {LOOPBACK}\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
         writer = None
         try:
-            async with asyncio.timeout(_ARCHIVE_TIMEOUT_S if line.startswith(_WAIT_FOR_THE_ARCHIVE) else _TIMEOUT_S):
+            longer = (seconds for start, seconds in _LONGER_TIMEOUTS_S.items() if line.startswith(start))
+            async with asyncio.timeout(next(longer, _TIMEOUT_S)):
                 reader, writer = self._idle.pop() if self._idle else await asyncio.open_connection(LOOPBACK, self._port)
                 writer.write(head.encode() + b"\r\n\r\n" + body)
                 parser = Replies()

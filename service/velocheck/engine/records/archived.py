@@ -138,11 +138,12 @@ class ArchiveAccess:
     async def caught_up(self, allowed_lag_ms: int = 0, patience_s: float = _PATIENCE_S) -> None:
         """Waits until the archive has all but the last `allowed_lag_ms` of what the journal has now."""
         state, give_up = await self._journal.state(), monotonic() + patience_s
-        needed_ms = state.now_us // 1000 - allowed_lag_ms
+        needed_ms, pause_s = state.now_us // 1000 - allowed_lag_ms, _POLL_S
         while state.oldest_ms is not None and state.oldest_ms <= needed_ms:
             if monotonic() > give_up or needed_ms - state.oldest_ms > 5000 * patience_s:
                 raise ArchiveAway(f"is {state.lag_ms / 1000:,.0f} s behind")
-            await asyncio.sleep(_POLL_S)
+            await asyncio.sleep(pause_s)
+            pause_s = min(1.5 * pause_s, 10 * _POLL_S)  # Many callers that poll would slow the follower further.
             state = await self._journal.state()
 
     async def payments(self, transaction_id: str) -> list[Archived]:

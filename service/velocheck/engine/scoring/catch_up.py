@@ -18,7 +18,7 @@ from velocheck_state import SENDER_SKEW_MS, PartlyUnavailable, State
 from velocheck_state.link import Unavailable
 
 RETRY_S = 0.25
-_STEP = 64
+_FIRST_STEP, _STEP = 4, 64
 _MARGIN_MS = 10_000
 """Allows for a call that is slow to reach Redis, and for clocks that differ."""
 STALE_MS = _MARGIN_MS // 4
@@ -35,11 +35,11 @@ class CatchUp:
     ) -> None:
         self._state, self._rules, self._pipeline, self._run = state, rules, pipeline, run
         self._queue, self._clock = pipeline.queue, rules.active.mode.clock
-        self._step_size = _STEP
+        self._step_size = _FIRST_STEP
 
     async def forever(self) -> None:
         while await self._pipeline.queued.wait():
-            caught_up = 0
+            caught_up, self._step_size = 0, _FIRST_STEP
             while self._queue:
                 done = await self._step(self._queue.oldest(self._step_size))
                 caught_up += done
@@ -54,14 +54,18 @@ class CatchUp:
         for rules in {queued.stream.rules for queued in events if not queued.stream.rules.is_published}:
             with suppress(*FAULTS):  # They were replaced during the outage, so no heartbeat will describe them.
                 await self._rules.publish(rules)
-        began_ms = self._clock()
+        stale_at_ms = self._clock() + min(STALE_MS, self._rules.active.timing.record_ttl_ms // 4)
         prepared = await asyncio.gather(*map(self._prepare, events), return_exceptions=True)
-        if self._clock() - began_ms > STALE_MS and self._step_size > 1:
+        if self._clock() > stale_at_ms and self._step_size > 1:
             self._step_size = max(1, self._step_size // 4)
             return sum(self._settle(queued, job) for queued, job in zip(events, prepared, strict=True) if job is None)
-        self._step_size = min(_STEP, self._step_size + 1)
         counted = iter(await self._run([job for job in prepared if isinstance(job, Job)]))
         results = [next(counted) if isinstance(job, Job) else job for job in prepared]
+        # The steps grow only while they succeed in good time.
+        if self._clock() > stale_at_ms:
+            self._step_size = max(1, self._step_size // 2)
+        elif not any(isinstance(result, BaseException) for result in results):
+            self._step_size = min(_STEP, self._step_size + _FIRST_STEP)
         return sum(self._settle(queued, result) for queued, result in zip(events, results, strict=True))
 
     async def _prepare(self, queued: Queued) -> Job | None:
