@@ -1,7 +1,8 @@
 """The run's store: Redis as one node or three primaries, or Kvrocks. None loses an answered write to a kill."""
 
+import asyncio
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from redis.backoff import NoBackoff
 from velocheck_loadtest.chaos.plan import Plan
 from velocheck_loadtest.chaos.programs import Program
 from velocheck_loadtest.processes import LOOPBACK, RunError, free_ports
+from velocheck_state import Keys, id_digest
 from velocheck_state.embedded.binaries import server_binaries
 
 _SLOTS = 16384
@@ -43,6 +45,13 @@ class Node(Program):
             return await connection.read_response()
         finally:
             await connection.disconnect()
+
+    async def has_forgotten(self, payment_id: str) -> bool:
+        """False also if the id is another node's, or if this one is away."""
+        with suppress(redis.RedisError, OSError):
+            async with asyncio.timeout(1):
+                return not await self.call("EXISTS", Keys("default").record(id_digest(None, payment_id)))
+        return False
 
     async def until_serving(self) -> None:
         await self.until(partial(self.says, b"PONG", "PING"), "load its data")

@@ -39,7 +39,7 @@ class Stories:
     ) -> None:
         self._ledger, self._kafka, self._workload, self._chance = stack.ledger, kafka, workload, chance
         self._traffic, self._tasks = Traffic(stack, chance), tasks
-        self._keep_s = stack.plan.keep_decisions_s
+        self._keep_s, self._nodes = stack.plan.keep_decisions_s, stack.nodes
         self.ending = asyncio.Event()
 
     def start(self, story: Coroutine[Any, Any, object]) -> None:
@@ -137,6 +137,9 @@ class Stories:
         newer = ledger.open(workload.payment(card, 2, f"m-{card}"))
         await traffic.pay(newer)
         await self._wait(first.exported_at + self._keep_s + 0.5 - ledger.now())
+        # A cluster keeps a record for longer if a fault came before it was known to be logged.
+        if not any([await node.has_forgotten(first.payment.id) for node in self._nodes]):
+            return
         second = ledger.open(replace(workload.payment(workload.new_card(), 1, f"m-{card}"), id=first.payment.id))
         ledger.note(second, f"its id was card {card}'s")
         ledger.tally["ids used again"] += 1
