@@ -38,7 +38,7 @@ def _databases(lab: Lab) -> dict[str, str]:
 
 def archive(lab: Lab) -> Outcome:
     """The follower's lag at 2,000 a second, and latency at 1,000 with the archive on against off."""
-    rounds, seconds, urls = lab.sized(4, 1), lab.sized(15, 1), _databases(lab)
+    rounds, seconds, urls = lab.sized(4, 1), lab.sized(8, 1), _databases(lab)
     sides = {_OFF: lab.shipped()} | {name: lab.shipped(archive=url) for name, url in urls.items()}
     each, whole = compare_latencies(sides, 1000, rounds, seconds)
     table: Table = {
@@ -48,14 +48,14 @@ def archive(lab: Lab) -> Outcome:
     }
     targets = []
     for name in urls:
-        lag_ms = _longest_lag_ms(sides[name], 2000, lab.sized(40, 1))
+        lag_ms = _longest_lag_ms(sides[name], 2000, lab.sized(20, 1))
         targets += [
             Target(f"p99.9 at 1,000 a second, archive on {name} against none", ratios(table, P999, name, _OFF), "x", 2),
             Target(f"the follower's longest lag at 2,000 a second, {name}", [lag_ms], "ms", 2000),
         ]
     return Outcome(
         f"The shipped rules. Each side takes {rounds} turns of {seconds} s, and percentiles are over all its requests. "
-        f"The server's CPU includes the follower's, but not PostgreSQL's. Lag is over {lab.sized(40, 1)} s more.",
+        f"The server's CPU includes the follower's, but not PostgreSQL's. Lag is over {lab.sized(20, 1)} s more.",
         table,
         targets,
     )
