@@ -52,7 +52,7 @@ function transactionPanel({ transaction }) {
 }
 
 function report({ at, by, facts, rules }) {
-  const fired = rules && `, fired ${rules.join(", ")}`;
+  const fired = rules?.length > 0 && `, fired ${rules.join(", ")}`;
   return h("li", null, spelt(facts), muted(dateTime(at), by && [" by ", datum(by)], fired));
 }
 
