@@ -77,17 +77,16 @@ async def running_stack(plan: Plan, ledger: Ledger, folder: Path, brokers: str) 
         archive = Archive(plan, folder, cleanup.enter_context(ExitStack())) if plan.archive else None
         archiving = ("--archive", archive.url) if archive else ()
         ports = [node.port for node in nodes]
-        servers = [
-            own(Server(name, folder, plan, await Network.open(ports, cleanup), days, *archiving))
-            for name, days in (("A", workload.LONG_DAYS), ("B", workload.SHORT_DAYS))
-        ]
+        servers = []
+        # The long window goes first. One that came later would be a window that has grown, and is not yet full.
+        for name, days in (("A", workload.LONG_DAYS), ("B", workload.SHORT_DAYS)):
+            servers.append(own(Server(name, folder, plan, await Network.open(ports, cleanup), days, *archiving)))
+            await servers[-1].until_listening()
         network = await Network.open(ports, cleanup)
         kafka = ("--brokers", brokers, "--kafka-config", "kafka.properties", "--checkpoint", "2s")
         consume = [*plan.velocheck, "consume", "--rules", "consumer.yaml", "--redis", network.url, *kafka, *archiving]
         consumer = own(Program("consumer", folder, consume))
         export = [*plan.velocheck, "export", export_file.name, "--follow", "--redis", f"redis://{LOOPBACK}:{ports[0]}"]
         exporter = own(Program("export", folder, export))
-        for server in servers:
-            await server.until_listening()
         await exporter.until(lambda: asyncio.to_thread(export_file.exists), "start")
         yield Stack(plan, ledger, nodes, servers, consumer, network, exporter, export_file, archive)
