@@ -35,6 +35,10 @@ class Expr:
     facts: frozenset[str] = field(compare=False)
     node: Node | None = field(default=None, compare=False, repr=False)
 
+    @property
+    def fields(self) -> frozenset[str]:
+        return self.node.names("field") if self.node else frozenset()
+
 
 @dataclass(frozen=True, slots=True)
 class Sliding:
@@ -156,6 +160,7 @@ class Rule:
     rollout: Number | None = None
     final: bool = False
     tags: tuple[str, ...] = ()
+    notify: bool = False
 
 
 class Verdict(NamedTuple):

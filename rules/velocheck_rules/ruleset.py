@@ -65,6 +65,7 @@ class RuleSet:
         self.managed_tables: Mapping[str, Schema] = declared.reference.managed_tables
         self.managed = self.managed_lists | {TABLE_PREFIX + name for name in self.managed_tables}
         self.rules = tuple(checked.rule for checked in rules)
+        self.notifying = frozenset(rule.id for rule in self.rules if rule.notify and rule.mode != "off")
         self.thresholds = declared.thresholds
         self.warnings = tuple(sorted(scope.report.warnings))
 
@@ -73,6 +74,7 @@ class RuleSet:
         if feedback.rules:
             self._evaluate_feedback = feedback_evaluator(feedback, _places(feedback_tests, self.feedback_memberships))
         self._scope = scope
+        self._roots = [*(feature.node for feature in shown if feature.node), *scoring.nodes, *feedback.nodes]
         self._conditions = {checked.rule.id: checked.when for checked in rules}
         self._lookups: dict[str, dict[str, Lookup]] = {}
         self._pinned = pinned_lookups(self.aggregates)
@@ -93,6 +95,19 @@ class RuleSet:
     def managed_key(self, name: str, key: str) -> str:
         """A key of one of `managed`, spelt as the rules look it up."""
         return (self._scope.by_address.get(name) and canonical_address(key)) or key
+
+    def lists_of(self, field: str) -> list[str]:
+        """The lists, managed or not, in which the rules look up this field as it is."""
+        tests = (node for root in self._roots for node in root.walk() if node.op in ("listed", "managed"))
+        own = Node("field", "string", value=field)
+        names = {node.name.partition("|")[0] for node in tests if node.args[0] == own}
+        return sorted(name for name in names if not name.startswith(TABLE_PREFIX))
+
+    def is_listed(self, name: str, entry: str) -> bool:
+        """Whether a list that is not managed holds an entry."""
+        reference = self._scope.declared.reference
+        entries = reference.lookups.get(f"{name}|ip") or reference.lookups[name]
+        return entry in entries if isinstance(entries, dict) else bool(entries.get(entry))
 
     def pins(self, row: Row) -> Pins | None:
         """What to store with a transaction, so that later feedback sees tables and lists as they are now."""

@@ -51,6 +51,11 @@ class Facts(NamedTuple):
         return {**dict(zip(BUILT_IN_FACTS, self, strict=False)), **self.declared}
 
     def updated(self, report: Mapping[str, Any]) -> "Facts":
+        """A fact that is reported as null has been taken back."""
         declared = {name: fact for name, fact in report.items() if name not in BUILT_IN_FACTS}
-        built_in = {name: fact for name, fact in report.items() if name in BUILT_IN_FACTS}
+        built_in = {
+            name: self._field_defaults[name] if fact is None else fact
+            for name, fact in report.items()
+            if name in BUILT_IN_FACTS
+        }
         return self._replace(**built_in, declared={**self.declared, **declared} if declared else self.declared)

@@ -68,6 +68,10 @@ class Access:
             raise Problem(403, f"this route needs {wanted}")
         return name
 
+    def role_of(self, name: str | None) -> str:
+        """Of the key that `check` gave this name for."""
+        return next((role for known, role in self._holders.values() if known == name), "admin" if self.open else "")
+
     def poll(self) -> bool:
         """Takes up a change once the file has been still since the last call. Gives whether it was read."""
         stamp, seen = self._stamp(), self._seen

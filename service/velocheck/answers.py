@@ -55,24 +55,32 @@ class FeedbackReceipt(msgspec.Struct, omit_defaults=True):
 
 
 class FactReport(msgspec.Struct, omit_defaults=True):
-    """One piece of feedback. `by` is the name of the key that sent it, and `rules` are the live ones that it fired."""
+    """One piece of feedback. `by` is the name of the key that sent it, and `rules` are the live ones that it fired.
+
+    An `undo` takes back the verdict before it. Its `fraud` is null if no label is left.
+    """
 
     at: str
     by: str | None
     facts: dict[str, Shown]
     rules: Sequence[str] = ()
+    note: str | None = None
+    undo: bool = False
 
 
 class Decision(Answer):
     """A past answer, with the transaction (missing fields left out) and its present facts.
 
-    `reports` come from the archive, oldest first. They are null if it was not read.
+    `decision` is that of the rules. The fact `decision` is what the caller was told, which an outage can make differ.
+    `label` is "fraud" or "fine", and null if nobody has said. `reports` come from the archive, oldest first. They are
+    null if it was not read.
     """
 
     transaction: dict[str, ShownField]
     facts: dict[str, Shown]
     received: str
     reports: list[FactReport] | None = None
+    label: str | None = None
 
 
 class DecisionPage(msgspec.Struct):
@@ -90,9 +98,19 @@ class ListEntry(msgspec.Struct, omit_defaults=True):
     note: str | None = None
 
 
-class ListPage(msgspec.Struct):
+class ListPage(msgspec.Struct, omit_defaults=True):
+    """A sorted listing has the `total` of the whole list."""
+
     entries: list[ListEntry]
     cursor: str | None
+    total: int | None = None
+
+
+class Addition(msgspec.Struct, omit_defaults=True):
+    """`added` counts different entries. Those that were `kept` were listed for at least as long already."""
+
+    added: int
+    kept: list[ListEntry] = []
 
 
 class TableRow(msgspec.Struct):
@@ -102,8 +120,12 @@ class TableRow(msgspec.Struct):
 
 
 class TablePage(msgspec.Struct):
+    """Rows are in the order of their keys. `columns` gives each column's type."""
+
     rows: list[TableRow]
     cursor: str | None
+    total: int
+    columns: dict[str, str]
 
 
 class HeavyHitter(msgspec.Struct):
@@ -111,16 +133,26 @@ class HeavyHitter(msgspec.Struct):
     count: int
 
 
+class Payment(msgspec.Struct):
+    """A `Decision` in brief."""
+
+    decision: str
+    transaction: dict[str, ShownField]
+    facts: dict[str, Shown]
+    label: str | None
+
+
 class TimelineEvent(msgspec.Struct):
     """`value` is null for a count, and where only a digest is kept. `current` marks the transaction being explained.
 
-    `id` is null for an event that the archive does not name.
+    `id` is null for an event that cannot be named. A named transaction has its `payment`.
     """
 
     timestamp: str
     value: Shown
     current: bool
     id: str | None = None
+    payment: Payment | None = None
 
 
 class Timeline(msgspec.Struct):

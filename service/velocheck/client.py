@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
 import httpx
@@ -29,6 +29,15 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 RETRIED_STATUSES = frozenset({429, 502, 503, 504})
 FIRST_PAUSE_S = 0.05
 MAX_CONNECTIONS = 64
+
+
+class FeedbackTerms(TypedDict, total=False):
+    """A label is "fraud", "fine" or "none". A failed `if_label` raises `Problem` with status 409."""
+
+    if_label: str
+    undo_to: str
+    label_note: str
+    payment_time: object
 
 
 class NoAnswer(Exception):
@@ -70,8 +79,9 @@ class Client:
         status_reason: str | None = None,
         transaction: Fields | None = None,
         facts: Fields | None = None,
+        **terms: Unpack[FeedbackTerms],
     ) -> FeedbackReceipt:
-        return self._send(_feedback(id, fraud, status, status_reason, transaction, facts))
+        return self._send(_feedback(id, fraud, status, status_reason, transaction, {**(facts or {}), **terms}))
 
     def close(self) -> None:
         for connection in self._connections.close():
@@ -140,8 +150,9 @@ class AsyncClient:
         status_reason: str | None = None,
         transaction: Fields | None = None,
         facts: Fields | None = None,
+        **terms: Unpack[FeedbackTerms],
     ) -> FeedbackReceipt:
-        return await self._send(_feedback(id, fraud, status, status_reason, transaction, facts))
+        return await self._send(_feedback(id, fraud, status, status_reason, transaction, {**(facts or {}), **terms}))
 
     async def close(self) -> None:
         for connection in self._connections.close():
@@ -306,11 +317,11 @@ def _feedback(
     status: str | None,
     status_reason: str | None,
     transaction: Fields | None,
-    facts: Fields | None,
+    facts: Fields,
 ) -> _Call[FeedbackReceipt]:
     original = None if transaction is None else _plain(transaction, "transaction.")
     body = {"id": id, "fraud": fraud, "status": status, "status_reason": status_reason, "transaction": original}
-    given = {name: value for part in (facts or {}, body) for name, value in _plain(part).items() if value is not None}
+    given = {name: value for part in (facts, body) for name, value in _plain(part).items() if value is not None}
     return _Call("/v1/feedback", to_json(given), lambda reply: _with_hits(FeedbackReceipt, reply))
 
 

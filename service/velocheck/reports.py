@@ -8,17 +8,24 @@ from velocheck.answers import Number, Shown, ShownField
 
 
 class Period(NamedTuple):
-    """Timestamps from `from_ms` up to `to_ms`, which is excluded."""
+    """Timestamps from `from_ms` up to `to_ms`, which is excluded. A report may cut it into equal `steps`."""
 
     from_ms: int
     to_ms: int
     merchant_id: str | None = None
+    steps: int = 0
 
     @classmethod
-    def of(cls, from_ms: int | None, to_ms: int | None, merchant_id: str | None, now_ms: int) -> "Period":
+    def of(
+        cls, from_ms: int | None, to_ms: int | None, merchant_id: str | None, now_ms: int, steps: int = 0
+    ) -> "Period":
         """By default it is the 30 days that end now."""
         to_ms = now_ms + 1 if to_ms is None else to_ms
-        return cls(to_ms - 30 * 86_400_000 if from_ms is None else from_ms, to_ms, merchant_id)
+        return cls(to_ms - 30 * 86_400_000 if from_ms is None else from_ms, to_ms, merchant_id, steps)
+
+    @property
+    def step_ms(self) -> int:
+        return max(1, -((self.from_ms - self.to_ms) // max(1, self.steps)))
 
 
 class Amounts(msgspec.Struct):
@@ -29,7 +36,15 @@ class Amounts(msgspec.Struct):
     cleared: dict[str, Number]
 
 
-class RuleResult(msgspec.Struct):
+class Series(msgspec.Struct):
+    """A number for each step of the period, oldest first."""
+
+    hits: list[int]
+    frauds: list[int]
+    cleared: list[int]
+
+
+class RuleResult(msgspec.Struct, omit_defaults=True):
     """Of a rule's `hits`, `frauds` were reported as fraud and `cleared` as not fraud. On those `alone`, no other live
     rule fired. A rule that was both live and shadow in the period has a row for each."""
 
@@ -42,6 +57,7 @@ class RuleResult(msgspec.Struct):
     alone: int
     amounts: Amounts
     note: str | None
+    series: Series | None = None
 
 
 class RulesReport(msgspec.Struct):
@@ -55,6 +71,21 @@ class RulesReport(msgspec.Struct):
     fraud_amounts: dict[str, Number]
     missed: int
     missed_amounts: dict[str, Number]
+
+
+class Jump(msgspec.Struct):
+    """From `start` to `end` a key had `count` of `what`: payments, or blocks. Its own past led one to expect `usual`.
+
+    `usual` is null in the archive's first 20 minutes, when no key has a past.
+    """
+
+    field: str
+    value: Shown
+    what: str
+    start: str
+    end: str
+    count: int
+    usual: float | None
 
 
 class AuditEntry(msgspec.Struct):
@@ -74,7 +105,10 @@ class AuditPage(msgspec.Struct):
 
 
 class ReportRow(msgspec.Struct):
-    """One piece of feedback, as it is exported. `id` and `timestamp` are the payment's."""
+    """One piece of feedback, as it is exported. `id` and `timestamp` are the payment's.
+
+    `fraud` is null among the facts of a report that took the payment's label back.
+    """
 
     id: str
     timestamp: str

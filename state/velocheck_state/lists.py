@@ -70,11 +70,12 @@ class Lists:
         for_ms: int | None,
         rule: str | None = None,
         note: str | None = None,
+        keep_longer: bool = False,
     ) -> Change:
         """Lists `text` for `for_ms` from event time `t`. A rule's addition never shortens an entry that is there."""
         length = math.inf if for_ms is None else for_ms
         packed = _TIMES.pack(max(t, now_ms) + length + self._slack_ms, t + length, now_ms) + _author(rule, note)
-        return await self._change(name, "extend" if rule else "put", text, packed, now_ms)
+        return await self._change(name, "extend" if rule or keep_longer else "put", text, packed, now_ms)
 
     async def restore(self, name: str, entry: Entry, now_ms: int) -> Change:
         """Puts back an entry as it once was. In a replay, only its event time ends it."""
@@ -94,9 +95,23 @@ class Lists:
         entries = (_entry(text.decode(), packed, now_ms) for text, packed in zip(flat[::2], flat[1::2], strict=True))
         return [entry for entry in entries if entry], int(following)
 
+    async def count(self, name: str, now_ms: int) -> int:
+        return int(await self._link.call("ZCOUNT", self._schedule(name), f"({now_ms}", "+inf"))
+
+    async def in_order(self, name: str, start: int, count: int, now_ms: int) -> list[Entry | None]:
+        """Those from place `start`, by expiry and then by text. One that has just been deleted is None."""
+        start += await self._link.call("ZCOUNT", self._schedule(name), "-inf", now_ms)
+        texts = await self._link.call("ZRANGE", self._schedule(name), start, start + count - 1)
+        values = await self._link.call("HMGET", self._keys.managed_list(name), *texts) if texts else []
+        return [_entry(text.decode(), packed, now_ms) for text, packed in zip(texts, values, strict=True)]
+
     async def revoke(self, name: str, text: str, rule: str, now_ms: int) -> Change:
         """Deletes an entry, if it is still the one that `rule` added."""
         return await self._change(name, "revoke", text, rule.encode(), now_ms)
+
+    def _schedule(self, name: str) -> bytes:
+        """lua/list_change.lua makes the same name."""
+        return self._keys.managed_list(name) + b":due"
 
     async def _change(self, name: str, mode: str, text: str, value: bytes, now_ms: int) -> Change:
         keys = with_guard(self._keys.managed_list(name))

@@ -6,6 +6,7 @@ from velocheck_state.decisions.records import Records
 from velocheck_state.decisions.reports import Reports
 from velocheck_state.decisions.reviews import Reviews
 from velocheck_state.decisions.sample import Sample
+from velocheck_state.decisions.viewers import Viewers
 from velocheck_state.keys import Keys
 from velocheck_state.link import Link
 from velocheck_state.lists import Lists
@@ -28,6 +29,7 @@ class State:
         self.journal = Journal(link, keys)
         self.sample = Sample(link, keys)
         self.reviews = Reviews(link, keys)
+        self.viewers = Viewers(link, keys)
         self.registry = Registry(link, keys)
         self._node, self._cluster = NodeStore(link, keys), ClusterStore(link, keys)
 

@@ -83,7 +83,7 @@ async def test_an_erased_card_is_not_found_but_still_counts_for_its_merchant(any
             with pytest.raises(Problem) as refusal:
                 await request
             assert refusal.value.status == 404
-        assert (await engine.decisions.search()).decisions == (await engine.decisions.reviews()).decisions == []
+        assert (await engine.decisions.search()).decisions == (await engine.reviews.page()).decisions == []
     assert card not in everything_in(database)
     features = await rebuilt_features(any_redis_url, database, payment(1, card_id=card))
     assert (features["n"], features["by_card"]) == (3, 1)

@@ -170,10 +170,10 @@ async def test_reviews_beyond_the_cap_stay_open_until_they_are_marked(redis_url,
 
         await eventually(is_trimmed)
         await forget(engine, *ids[:4])
-        assert [each.id for each in await all_pages(engine.decisions.reviews, limit=3)] == ids
+        assert [each.id for each in await all_pages(engine.reviews.page, limit=3)] == ids
         await engine.feedback({"id": "r1", "fraud": False})
-        assert [each.id for each in await all_pages(engine.decisions.reviews, limit=2)] == [ids[0], *ids[2:]]
-        assert await engine.decisions.open_reviews() == 5
+        assert [each.id for each in await all_pages(engine.reviews.page, limit=2)] == [ids[0], *ids[2:]]
+        assert await engine.reviews.count() == 5
 
 
 async def test_a_report_and_its_retry_are_kept_once_whatever_the_caller_is_told_between(redis_url, database):

@@ -17,6 +17,7 @@ from alembic import command, config
 
 from support.archives import archived_rules, archiving, reading, rows_of, settled
 from support.engines import DAY, START, namespace, payment
+from support.redis_servers import eventually
 from velocheck.archive import retention, schema
 from velocheck.archive.database import Database
 from velocheck.archive.rebuild import rebuild
@@ -33,9 +34,11 @@ RULESET = archived_rules(
 async def store(engine):
     await engine.score_many([payment(at, 200 + at, id=f"t{at}", email=f"e{at}") for at in range(3)])
     await engine.record("login", {"id": "l", "card_id": "c"})
-    await engine.feedback({"id": "t1", "fraud": True}, "desk")
+    await engine.feedback({"id": "t1", "fraud": True, "label_note": "called"}, "desk")
     await engine.lists.put("frozen", "thief", None, "desk")
     await engine.erase("email", "e2", "lead")
+    await engine.score_many([payment(-DAY, card_id=f"c{at}", merchant_id="busy") for at in range(20)])
+    await eventually(lambda: engine.decisions.jumps(DAY, 1))
     await settled(engine)
 
 
@@ -60,15 +63,16 @@ async def test_every_revision_opens_whole(redis_url, database, revision):
     then_ms = tables["entries"][0]["seq"] // 1000
     async with reading(RULESET, redis_url, database, namespace(), clock=lambda: then_ms + DAY) as engine:
         (labelled,) = (await engine.decisions.search(field="email", value="e1")).decisions
-        assert [(report.by, report.facts) for report in labelled.reports] == [("desk", {"fraud": True})]
+        assert [(each.by, each.facts, each.note) for each in labelled.reports] == [("desk", {"fraud": True}, "called")]
+        assert [(jump.value, jump.count) for jump in await engine.decisions.jumps(2 * DAY, 5)] == [("busy", 20)]
         assert "email" not in (await engine.decisions.get("t2")).transaction
-        assert [each.id for each in (await engine.decisions.reviews()).decisions] == ["t0", "t2"]
+        assert [each.id for each in (await engine.reviews.page()).decisions] == ["t0", "t2"]
         report = await engine.decisions.rule_report(START, START + DAY)
         assert (report.rules[0].hits, report.fraud_amounts) == (3, {"": 201})
         changes = [entry.what for entry in (await engine.decisions.audit()).entries]
         assert sorted(changes) == ["erasure", "list", "rules", "verdict"]
         with open_scan(database) as scan:
-            assert (await rebuild(engine, scan, lambda _: None)).events == 4
+            assert (await rebuild(engine, scan, lambda _: None)).events == 24
         assert (await engine.score(payment(5))).features == {"frauds": 201}
         assert (await engine.score(payment(5, card_id="thief"))).decision == "block"
 

@@ -47,7 +47,7 @@ class Run:
     async def read_decisions(self):
         for row in (await self.engine.decisions.after(None, 1000)).decisions:
             self.ledger.exported(row)
-        for row in (await self.engine.decisions.reviews(None, 200)).decisions:
+        for row in (await self.engine.reviews.page(None, 200)).decisions:
             self.ledger.in_review(row)
 
     def found(self, check=violations):

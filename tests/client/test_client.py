@@ -110,6 +110,9 @@ def test_events_and_feedback_arrive(client):
     client.feedback(body["id"], fraud=True)
     assert client.feedback(body["id"], status="declined").facts["fraud"] is True
     assert client.feedback(body["id"], fraud=False).facts["fraud"] is False
+    with pytest.raises(Problem, match="label is fine, not none"):
+        client.feedback(body["id"], fraud=True, if_label="none")
+    assert client.feedback(body["id"], undo_to="fraud", if_label="fine", label_note="a slip").facts["fraud"] is True
 
 
 def test_a_refusal_is_raised_with_its_cause(kind, client, service):

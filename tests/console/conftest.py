@@ -1,8 +1,11 @@
 import shutil
+from contextlib import ExitStack
 
 import pytest
 
 from support.service import Service
+from velocheck.key_file import editing
+from velocheck_rules import packaged_rules
 
 RULES = """
 version: 1
@@ -25,6 +28,18 @@ rules:
 thresholds: {challenge: 50}
 """
 
+TEAM_RULES = """
+version: 1
+settings: {deadline: 10s}
+fields: {memo: string}
+tables:
+  limits: {managed: true, columns: {most: number, closed: bool}}
+rules:
+  - {id: flagged, when: memo is not null, action: review, reason: "memo {memo}"}
+  - {id: over-limit, when: "amount > limits[merchant_id].most", action: block}
+  - {id: half, when: amount == 77, action: challenge, rollout: {percent: 50, by: card_id}}
+"""
+ROLES = {"desk-1": "analyst", "desk-2": "analyst", "lead": "admin", "scraper": "monitor"}
 CHROMIUM_FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -67,13 +82,56 @@ def expect(browser):
 
 
 @pytest.fixture
-def page(browser):
-    """Fails its test on a script error, a breach of the Content-Security-Policy or a request to another host."""
+def page(open_page):
+    return open_page()
+
+
+@pytest.fixture
+def open_page(browser):
+    """Each page is another user's.
+
+    It fails its test on a script error, a breach of the Content-Security-Policy or a request to another host.
+    """
     faults = []
-    with browser.new_context(viewport={"width": 1400, "height": 900}) as context:
-        page = context.new_page()
+
+    def watch(page):
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
         page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
-        yield page
+
+    def open_page(key=None, width=1400, zone="UTC"):
+        context = contexts.enter_context(
+            browser.new_context(viewport={"width": width, "height": 900}, timezone_id=zone)
+        )
+        context.on("page", watch)
+        if key:
+            context.add_init_script(f"location.host && sessionStorage.setItem('velocheck.key', '{key}')")
+        return context.new_page()
+
+    with ExitStack() as contexts:
+        yield open_page
     assert faults == []
+
+
+@pytest.fixture(scope="module")
+def team(tmp_path_factory):
+    """The shipped rules with an archive, and named keys. `team.visit` opens a page as one of them."""
+    home = tmp_path_factory.mktemp("team")
+    folder = shutil.copytree(packaged_rules(), home / "rules")
+    (folder / "team.yaml").write_text(TEAM_RULES)
+    with editing(home / "keys.yaml") as file:
+        keys = {name: file.add(name, role) for name, role in ROLES.items()}
+    with Service(folder, "--keys", home / "keys.yaml", key=keys["lead"]) as service:
+        service.keys = keys
+        yield service
+
+
+@pytest.fixture
+def visit_as(team, open_page):
+    def visit(name, address, **options):
+        page = open_page(team.keys[name], **options)
+        page.go = lambda address: page.goto(f"{team.url}/#/{address}")
+        page.go(address)
+        return page
+
+    return visit

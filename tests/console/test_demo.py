@@ -47,7 +47,10 @@ def test_the_demo_has_a_past_and_keeps_going(demo):
     stats = get("stats?span=1h")
     assert all(stats["decisions"].values())
     assert stats["shadow"]["card-hurry"] > 0
-    assert get("lists/blocked_cards")["entries"]
+    assert get("lists/blocked_cards")["entries"] and get("tables/merchant_limits")["rows"]
+    assert get("jumps?span=1h")["jumps"] and get("reviews")["decisions"] and get("audit?what=verdict")["entries"]
+    assert all(get(f"decisions?decision=review&label={label}")["decisions"] for label in ("fraud", "fine"))
+    assert get("reports/rules")["missed"] > 0
     eventually(lambda: get("stats")["latency"]["count"] > stats["latency"]["count"])
 
 
@@ -61,7 +64,7 @@ def test_an_analyst_finds_a_burst_resolves_a_review_and_sees_an_edit_take_effect
         .filter(has=page.get_by_title("5 payments in 5 minutes", exact=True).filter(has_text="card-burst"))
         .first
     )
-    card = fifth.get_by_role("link").nth(1).inner_text()
+    card = fifth.get_by_role("link").nth(1).text_content()
     fifth.get_by_role("link").first.click()
     why = page.get_by_role("region", name="Why")
     expect(why).to_contain_text("Blocked by rule card-burst")
@@ -70,12 +73,12 @@ def test_an_analyst_finds_a_burst_resolves_a_review_and_sees_an_edit_take_effect
     expect(payments).to_have_text([re.compile(r"merchant-.*\d [A-Z]{3}")] * 5)
     expect(page.get_by_role("region", name="Transaction")).to_contain_text(card)
 
-    page.get_by_role("link", name="Reviews").click()
+    page.locator("nav").get_by_role("link", name="Reviews").click()
     oldest = page.get_by_role("button", name="as fraud").first.get_attribute("aria-label")
     page.get_by_role("button", name=oldest).press("Enter")
     expect(page.get_by_role("button", name=oldest)).to_have_count(0)
     page.locator(".toast").get_by_role("link").click()
-    expect(page.get_by_role("region", name="Feedback")).to_contain_text("fraudtrue")
+    expect(page.get_by_role("region", name="Feedback")).to_contain_text("labelfraud")
 
     page.get_by_role("link", name="Rules", exact=True).click()
     expect(page.get_by_role("row").filter(has_text="card-hurry")).to_contain_text("shadow")

@@ -38,7 +38,7 @@ def test_a_feature_has_changed_if_one_that_it_names_has():
     text = "features: {big: amount > %d, n: {agg: count, by: [ip, card_id], where: big, window: {last: 4, within: 1d}}}"
     before, same, after = (Definitions({"rules.yaml": text % limit}) for limit in (5, 5, 6))
     assert before.text("n") == "count by ip and card_id, where big, window last 4 within 1d"
-    assert before.fingerprint("n") == same.fingerprint("n") != after.fingerprint("n")
+    assert before.agrees(same, "n") and not before.agrees(after, "n")
 
 
 def test_each_fired_rule_has_its_condition_and_values(service):
@@ -102,7 +102,7 @@ def test_the_command_prints_the_rule_and_its_window_and_no_control_character(ser
     assert result.returncode == 0, result.stderr
     assert "burst (block): 5 payments\n  condition    count_5m > 4\n  with values  5 > 4\n" in result.stdout
     assert "Window of count_5m: 5 events" in result.stdout
-    assert "  2026-03-01T12:04:30.000Z  <- this one\n" in result.stdout
+    assert "  2026-03-01T12:04:30.000Z  <- this one  c-" in result.stdout
     assert r"noted (review): it says \x1b[2J[bold]\nx\u202e" in result.stdout
     assert result.stdout.replace("\n", "").isprintable()
     as_json = velocheck("explain", blocked["id"], "--url", service.url, "--json", env=ADMIN)

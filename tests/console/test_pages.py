@@ -22,30 +22,34 @@ def visit(page, service):
 
 def test_the_console_asks_until_it_has_an_admin_key(page, expect, service):
     page.goto(service.url)
-    for key, refusal in [("wrong", "does not know that key"), ("api-key", "not an analyst's or an admin's key")]:
-        page.get_by_label("Admin key", exact=True).fill(key)
+    for key, refusal in [("wrong", "does not know that key"), ("api-key", "cannot use the console")]:
+        page.get_by_label("Key", exact=True).fill(key)
         page.keyboard.press("Enter")
         expect(page.get_by_role("dialog")).to_contain_text(refusal)
-    page.keyboard.type("admin-key\n")
+    page.keyboard.type("Bearer admin-key\n")
     expect(page.locator("#health")).to_contain_text("Serving")
+    other_tab = page.context.new_page()
+    other_tab.goto(service.url)
+    expect(other_tab.locator("#health")).to_contain_text("Serving")
     page.get_by_role("button", name="Forget key").click()
     expect(page.get_by_role("dialog")).to_be_visible()
+    expect(other_tab.get_by_role("dialog")).to_be_visible()
 
 
 def test_markup_in_a_transaction_is_text_on_every_page(page, expect, service, visit):
     service.score(id=MARKUP, card_id=MARKUP, merchant_id=MARKUP, note=MARKUP + "\u202e")
     service.call("PUT", f"/v1/lists/banned/{quote(MARKUP, safe='')}")
     query = quote(MARKUP, safe="")
-    for address in [f"decisions?card_id={query}", "lists", "decisions", "reviews"]:
+    for address in [f"decisions?card_id={query}", f"key?field=card_id&value={query}", "lists", "decisions", "reviews"]:
         visit(address)
         expect(page.locator("main")).to_contain_text(MARKUP)
         assert page.locator("main img, main script").count() == 0
-    page.get_by_role("link", name=MARKUP).first.click()
+    page.get_by_title(MARKUP).first.click()
     expect(page.get_by_role("region", name="Why")).to_contain_text(f"it says {MARKUP}\\u202e")
     assert page.locator("main img, main script").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     page.get_by_role("button", name="as fraud").click()
-    expect(page.get_by_role("region", name="Feedback")).to_contain_text("fraudtrue")
+    expect(page.get_by_role("region", name="Feedback")).to_contain_text("labelfraud")
 
 
 def test_money_keeps_every_digit(page, expect, service, visit):
@@ -61,7 +65,7 @@ def test_money_keeps_every_digit(page, expect, service, visit):
 def test_a_decision_is_found_with_the_keyboard_alone(page, expect, service, visit):
     answer = service.score()
     visit("decisions")
-    expect(page.get_by_role("link", name=answer["id"])).to_be_visible()
+    expect(page.get_by_title(answer["id"])).to_be_visible()
     page.keyboard.type(f"/{answer['id']}\n")
     expect(page.get_by_role("region", name="Why")).to_contain_text("Allowed: no live rule fired.")
     visit("decision?id=never-seen")
@@ -74,16 +78,16 @@ def test_search_pages_through_every_match_once(page, expect, service, visit):
     visit(f"decisions?merchant_id={merchant}")
     cells = page.locator("tbody td:nth-child(2)")
     expect(cells).to_have_count(25)
-    first = cells.all_inner_texts()
+    first = cells.all_text_contents()
     page.get_by_role("button", name="Older").click()
     expect(cells).to_have_count(5)
-    assert sorted(first + cells.all_inner_texts()) == sorted(ids)
+    assert sorted(first + cells.all_text_contents()) == sorted(ids)
 
 
 def test_a_list_entry_is_added_found_and_removed(page, expect, service, visit):
     card = fresh("a/b")
     visit("lists")
-    page.get_by_label("New entry").fill(card)
+    page.get_by_label("New entries").fill(card)
     page.get_by_label("Expires after").fill("soon")
     page.keyboard.press("Enter")
     expect(page.locator("main").get_by_role("alert")).to_contain_text("duration")
@@ -91,7 +95,7 @@ def test_a_list_entry_is_added_found_and_removed(page, expect, service, visit):
     page.keyboard.press("Enter")
     expect(page.locator("main")).to_contain_text(f"Added {card}.")
     assert service.score(card_id=card)["decision"] == "block"
-    page.get_by_label("Entry contains").fill(card[2:])
+    page.get_by_label("Entry contains").fill(f" {card[2:]} ")
     page.keyboard.press("Enter")
     expect(page.locator("tbody tr")).to_have_count(1)
     page.get_by_role("button", name=f"Remove {card}").click()
@@ -107,7 +111,7 @@ def test_the_rules_page_tries_a_condition_and_shows_its_mistakes(page, expect, s
     expect(page.get_by_role("region", name="Features still warming")).to_contain_text("usual")
     box = page.get_by_role("region", name="Try a condition")
     for when, outcome in [("amont > 1", "amount"), (f'card_id == "{card}"', "It hits 1 of")]:
-        box.get_by_role("textbox").fill(when)
+        box.get_by_label("Condition").fill(when)
         page.keyboard.press("Enter")
         expect(box).to_contain_text(outcome)
 
@@ -148,6 +152,7 @@ def test_an_empty_server_a_broken_edit_and_an_outage_each_say_so(page, expect, t
             ("decisions", "No decisions yet."),
             ("reviews", "Nothing to review."),
             ("lists", "no managed list"),
+            *[(name, "This server has no archive") for name in ("overview", "decisions", "reviews", "rules", "audit")],
         ]:
             page.goto(f"{service.url}/#/{address}")
             expect(page.locator("main")).to_contain_text(text)
@@ -157,4 +162,9 @@ def test_an_empty_server_a_broken_edit_and_an_outage_each_say_so(page, expect, t
         page.get_by_role("link", name="Overview").click()
         expect(page.locator("main").get_by_role("alert")).to_contain_text("Redis")
         expect(page.locator("#health")).to_contain_text("Degraded")
+        expect(page.get_by_role("region", name="Rules firing most")).to_contain_text("cannot be read")
+        page.goto(f"{service.url}/#/decisions?rule=large")
+        expect(page.locator("main").get_by_role("alert")).to_contain_text("Redis")
+        redis.start()
+        expect(page.locator("main")).to_contain_text("No decision matches.")
     expect(page.locator("#alerts")).to_contain_text("The server did not answer.")

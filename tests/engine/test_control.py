@@ -80,7 +80,7 @@ async def test_what_is_refused_changes_nothing(redis_url, call, status, cause):
 async def test_many_entries_share_a_note_which_stays_when_a_rule_lengthens_one(redis_url):
     adding = "[{id: r, when: amount > 0, action: block, add_to: {list: l, value: card_id}}]"
     async with running(rules(rules=adding, more="lists: {l: {managed: true}}"), redis_url) as engine:
-        assert await engine.lists.put_many("l", ["c", "c", *range(250)], 60_000, note="case\n17") == 251
+        assert (await engine.lists.put_many("l", ["c", "c", *range(250)], 60_000, note="case\n17")).added == 251
         await engine.score(payment())
         entry = await engine.lists.get("l", "c")
         assert (entry.note, entry.rule, entry.expires) == ("case\n17", None, None)

@@ -1,8 +1,11 @@
 """Remembered decisions, the review queue, the sample, timelines and managed lists."""
 
+import asyncio
+
 import pytest
 
 from support.engines import DAY, HOUR, MINUTE, SECOND, namespace, payment, rules, running
+from support.redis_servers import eventually
 from velocheck.engine import open_decisions
 from velocheck.errors import Problem
 from velocheck.times import now_ms
@@ -36,7 +39,7 @@ async def test_pages_hold_each_decision_once_and_in_order(any_redis_url):
         assert sorted(await all_pages(search)) == sorted(ids)
         assert sorted(await all_pages(search, rule="big", merchant_id="m")) == sorted(ids[::5])
         assert await all_pages(search, card_id="c1", decision="review") == ids[5::10][::-1]
-        assert await all_pages(engine.decisions.reviews) == ids[::5]
+        assert await all_pages(engine.reviews.page) == ids[::5]
 
 
 async def test_the_log_can_be_followed_with_no_rule_set(redis_url):
@@ -53,6 +56,16 @@ async def test_the_log_can_be_followed_with_no_rule_set(redis_url):
         assert await decisions.lost_after(first.cursor)
 
 
+async def test_reviews_that_a_full_queue_drops_are_counted(redis_url, monkeypatch):
+    monkeypatch.setattr(reviews, "REVIEW_CAP", 2)
+    name = namespace()
+    async with running(rules(COUNT, REVIEW), redis_url, name) as engine, running(engine.ruleset, redis_url, name):
+        await scored(engine, [payment(0, 500) for _ in range(5)])
+        await eventually(engine.reviews.dropped)
+        await asyncio.sleep(1.2)  # The other worker has had its turn too.
+        assert (await engine.reviews.dropped(), await engine.reviews.count()) == (3, 2)
+
+
 async def test_a_review_outlives_keep_decisions_until_it_is_resolved(redis_url, monkeypatch):
     monkeypatch.setattr(reviews, "REVIEW_CAP", 2)
     async with running(rules(COUNT, REVIEW), redis_url) as engine:
@@ -61,14 +74,14 @@ async def test_a_review_outlives_keep_decisions_until_it_is_resolved(redis_url, 
         await engine._state.reviews.trim(now_ms(), DAY)
         await engine.feedback({"id": ids[1], "fraud": False})
         assert [await engine.link.call("PTTL", key) > DAY for key in keys] == [False, False, True]
-        assert await all_pages(engine.decisions.reviews) == ids[2:]
+        assert await all_pages(engine.reviews.page) == ids[2:]
 
 
 async def test_the_sample_is_bounded_and_favours_neither_early_nor_late(redis_url, monkeypatch):
     monkeypatch.setattr(sample, "SAMPLE_SIZE", 200)
     async with running(rules(), redis_url) as engine:
         await scored(engine, [payment(0, at) for at in range(2000)])
-        amounts = [decision.transaction["amount"] for decision in await engine.decisions.sample()]
+        amounts = [payment.fields["amount"] for payment in await engine.decisions.sample()]
     assert 200 <= len(set(amounts)) == len(amounts) <= 400
     assert 0.3 < sum(amount < 1000 for amount in amounts) / len(amounts) < 0.7
 

@@ -128,7 +128,7 @@ async def test_erasing_a_card_leaves_nothing_of_it_and_says_what_it_cannot_reach
         records = [await engine.link.call("GET", key) for key in await keys_of(engine) if b":d:" in key]
         assert len(records) == 250 and not any(b'"c"' in record or b"device" in record for record in records)
         assert (await engine.decisions.search()).decisions == []
-        assert await engine.decisions.open_reviews() == 0
+        assert await engine.reviews.count() == 0
 
 
 async def test_a_block_takes_up_the_count_after_other_rules_have_written(redis_url):

@@ -105,7 +105,7 @@ async def test_each_format_opens_whole(shared_redis, flavour, shape, dumped, wri
     async with running(RULES, url, name) as engine:
         first = await engine.score(body(0))
         assert (first.duplicate, first.features["n"]) == (True, 1)
-        (waiting,) = (await engine.decisions.reviews()).decisions
+        (waiting,) = (await engine.reviews.page()).decisions
         assert (waiting.id, waiting.rules[0].reason, waiting.transaction["amount"]) == ("t69", "70 so far", 69)
         assert [found.id for found in (await engine.decisions.after(None)).decisions] == ["t0", "t69"]
         assert (await engine.score(body(70))).features["n"] == 71

@@ -96,7 +96,7 @@ async def test_editing_a_list_does_not_keep_the_whole_rule_set_each_time(redis_u
         assert sum([await engine.link.call("STRLEN", key) for key in lasting]) < 2 * 16_000
         await engine.link.call("DEL", *lifetimes.keys() - lasting)
     async with running(rules(), redis_url, name) as later:
-        (waiting,) = (await later.decisions.reviews()).decisions
+        (waiting,) = (await later.reviews.page()).decisions
         assert (waiting.ruleset, waiting.rules[0].id) == (first.ruleset, "r")
         assert (await later.stored_ruleset(first.ruleset))["sources"] == dict(edition(0).sources)
 

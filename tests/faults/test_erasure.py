@@ -51,7 +51,7 @@ async def test_a_retry_of_an_erased_cards_payment_counts_nowhere(url):
         assert await features(engine) == {"n": 1, "shop": 2, "spent": 1}
         assert (again.duplicate, again.decision, again.warnings) == (True, "review", ["erased"])
         assert (again.rules[0].reason, set(again.features.values())) == (None, {None})
-        assert not await is_remembered(engine, body["id"]) and await engine.decisions.open_reviews() == 0
+        assert not await is_remembered(engine, body["id"]) and await engine.reviews.count() == 0
         with pytest.raises(Problem, match="other values"):
             await engine.score(body | {"card_id": "another"})
 

@@ -85,7 +85,7 @@ async def test_another_worker_logs_and_queues_what_a_dead_one_answered(url):
             while len(found := await all_decisions(survivor)) < 2:
                 await asyncio.sleep(0.1)
         assert {d.id: (d.decision, d.features) for d in found} == {a.id: (a.decision, a.features) for a in answers}
-        assert [waiting.id for waiting in (await survivor.decisions.reviews()).decisions] == [bodies[1]["id"]]
+        assert [waiting.id for waiting in (await survivor.reviews.page()).decisions] == [bodies[1]["id"]]
 
 
 async def test_the_decision_fact_stays_what_the_caller_was_told_when_another_worker_finishes(redis, line):

@@ -180,6 +180,16 @@ def test_feedback_changes_only_the_facts_it_gives(api):
     assert api.score(payment(card_id=body["card_id"]))["features"]["frauds"] == 0
 
 
+def test_a_verdict_takes_a_precondition_and_can_be_undone(api):
+    body = payment()
+    api.score(body)
+    api.feedback(id=body["id"], fraud=True, if_label="none", label_note="called")
+    with pytest.raises(Refused, match=r"^409"):
+        api.feedback(id=body["id"], fraud=False, if_label="none")
+    assert not api.feedback(id=body["id"], undo_to="none", if_label="fraud")["facts"]["fraud"]
+    assert api.score(payment(card_id=body["card_id"]))["features"]["frauds"] == 0
+
+
 def test_feedback_on_an_unknown_id_needs_the_transaction(api):
     body = payment(timestamp=NOON, present=True)
     with pytest.raises(Refused, match=r"^404"):

@@ -107,12 +107,12 @@ class Stories:
                 self._ledger.violation("erasure undone", first, f"reading its decision gave {status}")
             if self._traffic.may_resend(first):
                 await self._traffic.send(first)
-            await self._traffic.report_once(first, "fraud")
+            await self._traffic.report_by_id(first, "fraud")
 
     async def _erase_device(self) -> None:
         first = await self._pay_twice_and_erase("device_id")
         if first.answered_at < inf:
-            await self._traffic.report_once(first, "fraud")
+            await self._traffic.report_by_id(first, "fraud")
 
     async def _pay_twice_and_erase(self, field: str) -> Entry:
         # The merchant is the card's own, so that what erasure leaves unknown blunts no other check.

@@ -60,13 +60,20 @@ class Traffic:
     async def report(self, entry: Entry, fact: Fact, *, whole: bool = False, shift_ms: int = 0) -> None:
         """Sends feedback until it is accepted. It carries the transaction if `whole`, or once the id alone fails."""
         for pause in self._pauses(f"feedback on {entry.payment.id}"):
-            status = await self.report_once(entry, fact, whole=whole, shift_ms=shift_ms)
+            status = await self._report_once(entry, fact, whole=whole, shift_ms=shift_ms)
             if status not in (*_TRY_AGAIN, 404) or (status == 404 and whole):
                 return
             whole |= status == 404 or self._ledger.now() > entry.reports[fact].sent_at + self._plan.retry_for_s
             await asyncio.sleep(pause)
 
-    async def report_once(self, entry: Entry, fact: Fact, *, whole: bool = False, shift_ms: int = 0) -> int:
+    async def report_by_id(self, entry: Entry, fact: Fact) -> None:
+        """A report that got no answer may have been applied in part, so it is repeated until it has one."""
+        for pause in self._pauses(f"feedback on {entry.payment.id}"):
+            if await self._report_once(entry, fact) not in _TRY_AGAIN:
+                return
+            await asyncio.sleep(pause)
+
+    async def _report_once(self, entry: Entry, fact: Fact, *, whole: bool = False, shift_ms: int = 0) -> int:
         ledger, payment, server = self._ledger, entry.payment, self._server()
         report = entry.reports.setdefault(fact, Report(ledger.now()))
         body = {"id": payment.id, **_FACTS[fact]}

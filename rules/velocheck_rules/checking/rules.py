@@ -72,7 +72,12 @@ def _rule(item: Item, scope: Scope) -> CheckedRule | None:
     reason = _reason(parts["reason"], scope) if "reason" in parts else ()
     if spec is None:
         return None
-    if spec.action is None and spec.score is None and not (spec.add_to and spec.stage == "feedback"):
+    if (
+        spec.action is None
+        and spec.score is None
+        and not spec.notify
+        and not (spec.add_to and spec.stage == "feedback")
+    ):
         scope.report.error(item, f"rule '{spec.id}' needs an 'action', a 'score' or both")
     add_to, entry = _add_to(spec.add_to, parts["add_to"], scope) if spec.add_to else (None, None)
     if add_to and spec.action == "allow":
@@ -101,6 +106,7 @@ def _rule(item: Item, scope: Scope) -> CheckedRule | None:
         rollout=spec.rollout.percent if spec.rollout else None,
         final=spec.final,
         tags=tuple(dict.fromkeys(spec.tags)),
+        notify=spec.notify,
     )
     return CheckedRule(rule, when, reads.redis, reason, entry, score, tuple(filter(None, rollout_key)))
 

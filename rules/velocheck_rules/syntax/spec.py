@@ -239,6 +239,7 @@ class RuleSpec(Spec):
     rollout: RolloutSpec | None = Field(None, description="Live for a share of the traffic, and shadow for the rest.")
     final: bool = Field(False, description="Its action stands even if an allow rule fires.")
     tags: Names = Field(default_factory=list, max_length=20, description="Given with the hit.")
+    notify: bool = Field(False, description="A live hit is posted to the operator's webhook.")
 
 
 _Fields = dict[str, Declared | FieldSpec]

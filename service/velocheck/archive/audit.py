@@ -39,7 +39,10 @@ def _entry(note: Note) -> AuditEntry:
         case ListNote():
             parts = ({"list": note.list, "entry": note.entry}, _listed(note.before), _listed(note.after))
         case ReportNote():
-            parts = ({"id": note.id, "timestamp": format_time(note.timestamp)}, note.before, note.before | note.facts)
+            subject = {"id": note.id, "timestamp": format_time(note.timestamp)} | (
+                {"note": note.text} if note.text else {}
+            )
+            parts = (subject | ({"undo": True} if note.undo else {}), note.before, note.before | note.facts)
         case ErasureNote():
             parts = ({"field": note.field}, None, None)
         case SetupNote():

@@ -140,10 +140,17 @@ def insert_many(connection: sa.Connection, table: sa.Table, rows: Sequence[tuple
         raise sa.exc.OperationalError("COPY", None, error) from None
 
 
-def upsert(connection: sa.Connection, table: sa.Table, rows: Sequence[dict[str, Any]], *updated: str) -> None:
-    """A row that is there already takes only the `updated` columns."""
+def upsert(
+    connection: sa.Connection,
+    table: sa.Table,
+    rows: Sequence[dict[str, Any]],
+    *updated: str,
+    summed: Sequence[str] = (),
+) -> None:
+    """A row that is there already takes only the `updated` columns, and adds the `summed` ones to its own."""
     insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
-    changes = {name: insert.excluded[name] for name in updated}
+    changes: dict[str, Any] = {name: insert.excluded[name] for name in updated}
+    changes |= {name: table.c[name] + insert.excluded[name] for name in summed}
     if rows and changes:
         connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes), rows)
     elif rows:

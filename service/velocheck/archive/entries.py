@@ -1,7 +1,7 @@
 """Entries as the engine's objects: events with their reports, and notes."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -83,26 +83,29 @@ class Entries:
 
     def with_ids(self, connection: sa.Connection, short_ids: Iterable[int], from_seq: int) -> Gathered:
         """Every event and report that has one of these short ids."""
-        events, reports, wanted = [], [], sorted(set(short_ids))
-        for at in range(0, len(wanted), _AT_ONCE):
-            chosen = entries.c.short_id.in_(wanted[at : at + _AT_ONCE])
-            # Adding 0 keeps SQLite from walking the table. PostgreSQL needs the plain column, to skip partitions.
-            seq = entries.c.seq + 0 if connection.dialect.name == "sqlite" else entries.c.seq
-            for row in connection.execute(sa.select(entries).where(chosen, seq >= from_seq)):
-                if row.kind == Kind.REPORT:
-                    reports.append((row.seq, report_in(row)))
-                else:
-                    events.append(self.event(connection, row))
+        events, reports = [], []
+        for row in _with_short_ids(connection, sa.select(entries), sorted(set(short_ids)), from_seq):
+            if row.kind == Kind.REPORT:
+                reports.append((row.seq, report_in(row)))
+            else:
+                events.append(self.event(connection, row))
         return self.gather(connection, events, reports)
 
     def with_reports(self, connection: sa.Connection, events: Sequence[Archived]) -> list[Archived]:
-        """The same events, in the same order."""
+        """The same events, in the same order. Few have any, so only those are read again."""
         if not events:
             return []
-        short_ids = [short_id_of(event.claim.event_type, event.claim.id) for event in events]
+        short_ids = sorted({short_id_of(event.claim.event_type, event.claim.id) for event in events})
         from_seq = min(min(event.seq, first_seq_at(event.claim.timestamp)) for event in events)
+        reported = sa.select(entries.c.short_id).where(entries.c.kind + 0 == int(Kind.REPORT))
+        short_ids = [row.short_id for row in _with_short_ids(connection, reported, short_ids, from_seq)]
         by_seq = {event.seq: event for event in self.with_ids(connection, short_ids, from_seq).events}
-        return [by_seq[event.seq] for event in events if event.seq in by_seq]
+        return [by_seq.get(event.seq, event) for event in events]
+
+    def payments_at(self, connection: sa.Connection, seqs: Sequence[int]) -> list[Archived]:
+        """With their reports. Those of erased cards are left out."""
+        query = sa.select(entries).where(entries.c.seq.in_(seqs), entries.c.kind == int(Kind.DECISION))
+        return self.with_reports(connection, [self.event(connection, row) for row in connection.execute(query).all()])
 
     def gather(
         self, connection: sa.Connection, events: list[Archived], reports: list[tuple[int, ReportNote]]
@@ -127,6 +130,17 @@ class Entries:
             payments = [each for each in payments if is_same(sent, each.fields)]
         at_its_time = (each for each in payments if each.claim.timestamp == report.timestamp)
         return next(at_its_time, payments[-1] if report.claim and payments else None)
+
+
+def _with_short_ids(
+    connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], short_ids: Sequence[int], from_seq: int
+) -> Iterator[Row]:
+    # Adding 0 keeps SQLite from walking the table. PostgreSQL needs the plain column, to skip partitions.
+    seq = entries.c.seq + 0 if connection.dialect.name == "sqlite" else entries.c.seq
+    for at in range(0, len(short_ids), _AT_ONCE):
+        yield from connection.execute(
+            query.where(entries.c.short_id.in_(short_ids[at : at + _AT_ONCE]), seq >= from_seq)
+        ).all()
 
 
 def is_same(one: dict[str, Any], other: dict[str, Any]) -> bool:

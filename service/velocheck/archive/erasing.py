@@ -116,6 +116,7 @@ class Erasing:
                 )
             elif isinstance(note, ReportNote):
                 note.facts, note.before = erased.blanked(note.facts), erased.blanked(note.before)
+                note.text = None if any(map(erased.is_text, note.words)) else note.text
                 if payment and erased.is_in(payment.fields):
                     note.claim = without_field(payment.made_by, payment.claim, erased.field)
             values = {"content": to_json(note)}

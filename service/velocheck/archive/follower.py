@@ -13,6 +13,7 @@ from velocheck.answers import to_json
 from velocheck.archive import retention
 from velocheck.archive.database import FAILURES, Database, cause
 from velocheck.archive.erasing import Erasing
+from velocheck.archive.jumps import Jumps
 from velocheck.archive.location import ArchiveError
 from velocheck.archive.writer import Item, Position, Writer
 from velocheck.engine.admin.traces import erase_traces
@@ -22,6 +23,7 @@ from velocheck.engine.records.codec import read_final
 from velocheck.engine.records.notes import ListNote, OriginalNote, ReportNote, SetupNote, read_note
 from velocheck.engine.rulesets.bound import BoundRules, Mode
 from velocheck.engine.rulesets.catalog import Catalog, Description
+from velocheck.engine.rulesets.features import key_fields
 from velocheck.times import Clock, now_ms
 from velocheck_rules import RuleSet
 from velocheck_state import JournalEntry, State, parse_record
@@ -34,13 +36,18 @@ _BUSY_S, _BUSY_ITEMS = 0.4, 50
 """After a batch this large the next waits longer, since a larger batch costs less for each item."""
 _ENTRIES_IN_A_CALL = 200
 _EXPIRE_S, _COMPLAIN_S, _PREPARE_S, _DRAIN_S = 60, 10, 5, 3
+_JUDGE_S = 0.03
+"""How long one step may spend on keys that may have jumped."""
 _RULESETS_KEPT = 4
 
 log = logging.getLogger("velocheck.archive")
 
 
 class Follower:
-    """`lost` is told how many items expired in Redis before they were copied."""
+    """`lost` is told how many items expired in Redis before they were copied.
+
+    One that `backdates` places each batch at the time of its `clock`, and so can archive a simulated past.
+    """
 
     def __init__(
         self,
@@ -49,6 +56,7 @@ class Follower:
         ruleset: RuleSet,
         lost: Callable[[int], None] = lambda _: None,
         clock: Clock = now_ms,
+        backdates: bool = False,
     ) -> None:
         self._database = Database(url, writer=True)
         self._state, self._lost, self._clock = state, lost, clock
@@ -57,6 +65,7 @@ class Follower:
             Erasing(self._database),
             Catalog(state.registry),
         )
+        self._jumps, self._backdates = Jumps(self._database), backdates
         self._rulesets: dict[str, RuleSet] = {}
         self._setup: dict[str, SetupNote] = {}
         self._described: set[str] = set()
@@ -70,7 +79,7 @@ class Follower:
         self._rules = BoundRules(ruleset, self._state, Mode(self._clock, replay=False, remember=True))
         self._catalog.add(self._rules.description)
         self._rulesets = {ruleset.id: ruleset, **dict(list(self._rulesets.items())[: _RULESETS_KEPT - 1])}
-        self._unseeded = set(ruleset.managed)
+        self._unseeded, self._key_fields = set(ruleset.managed), key_fields(ruleset)
         self.note_setup("rules", {"ruleset": ruleset.id}, None)
 
     def note_setup(self, what: str, after: dict[str, Any], by: str | None) -> None:
@@ -86,7 +95,10 @@ class Follower:
             while not await self._try_step() and monotonic() < give_up:
                 pass
         finally:
-            self._database.close()
+            self.close()
+
+    def close(self) -> None:
+        self._database.close()
 
     async def _try_step(self) -> float:
         """Gives how long to wait before the next."""
@@ -120,6 +132,9 @@ class Follower:
         copied, is_behind = await self._copy()
         if copied or monotonic() >= self._expire_at or self._has_chores:
             self._has_chores = any([await self._erase(), await self._seed_a_list(), await self._expire()])
+        give_up = monotonic() + _JUDGE_S
+        while self._jumps.has_due and not is_behind and monotonic() < give_up:
+            await _in_thread(self._jumps.judge)
         return 0 if is_behind or self._has_chores else _BUSY_S if copied >= _BUSY_ITEMS else POLL_S
 
     async def _copy(self) -> tuple[int, bool]:
@@ -141,10 +156,12 @@ class Follower:
         stored = [item for entry in entries for item in entry.items]
         if end != start:
             items, descriptions = await self._decode(stored)
-            at_ms = entries[-1].at_ms if entries else now.now_us // 1000
+            at_ms = self._clock() if self._backdates else entries[-1].at_ms if entries else now.now_us // 1000
             fresh = [each for each in descriptions if each.id not in self._described]
             if not await _in_thread(self._writer.write, now.began_us, start, end, at_ms, items, fresh):
                 return 0, False
+            payments = (each for each in items if isinstance(each, Archived) and each.claim.event_type is None)
+            self._jumps.see((each for each in payments if each.seq), self._key_fields)
             self._described = {each.id for each in descriptions} or self._described
             if (lost := end.added - start.added - len(stored)) > 0:
                 self._lost(lost)
@@ -196,7 +213,7 @@ class Follower:
     def _with_lookups(self, event: Archived) -> Archived:
         """Tables change, so the cells that the rules read are kept with the decision."""
         if ruleset := self._rulesets.get(event.claim.ruleset):
-            values = event.fields | dict(zip(event.made_by.features, event.outcome.features, strict=False))
+            values = event.values
             for at, _ in (*event.outcome.fired, *event.outcome.shadow):
                 event.lookups |= {text: read(values) for text, read in ruleset.lookups(ruleset.rules[at].id).items()}
         return event

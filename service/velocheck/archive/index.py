@@ -36,13 +36,26 @@ def add_terms(connection: sa.Connection, first_seq: int, each: Sequence[Iterable
     insert_many(connection, terms, sorted(rows))
 
 
-def add_spans(connection: sa.Connection, timed: Iterable[tuple[int, int]]) -> None:
-    """Takes (seq, timestamp), in order."""
+def add_later_terms(connection: sa.Connection, seq: int, known: int, added: Iterable[int]) -> None:
+    """Gives more terms to an entry. Its chunk is found through a term that it is `known` to have."""
+    week = seq // WEEK_US
+    chunks = connection.execute(_OLDEST, {"week": week, "term": known, "low": seq - CHUNK + 1, "high": seq}).all()
+    for first, mask in chunks[-1:]:
+        for term in added if mask >> seq - first & 1 else ():
+            held = connection.execute(_OLDEST, {"week": week, "term": term, "low": first, "high": first}).first()
+            row = {"week": week, "term": term, "seq": first, "mask": (held.mask if held else 0) | 1 << seq - first}
+            upsert(connection, terms, [row], "mask")
+
+
+def add_spans(connection: sa.Connection, timed: Iterable[tuple[int, int, bool]]) -> None:
+    """Takes (seq, timestamp, whether it is a decision), in order."""
     rows: dict[tuple[int, int], dict[str, int]] = {}
-    for seq, timestamp in timed:
+    for seq, timestamp, is_decision in timed:
         span, hour = timestamp // SPAN_MS, seq // _HOUR_US
-        rows.setdefault((span, hour), {"span": span, "hour": hour, "first_seq": seq})["last_seq"] = seq
-    upsert(connection, spans, list(rows.values()), "last_seq")
+        row = rows.setdefault((span, hour), {"span": span, "hour": hour, "first_seq": seq, "decisions": 0})
+        row["last_seq"] = seq
+        row["decisions"] += is_decision
+    upsert(connection, spans, list(rows.values()), "last_seq", summed=["decisions"])
 
 
 def remove_term(connection: sa.Connection, term: int, seqs: Iterable[int]) -> None:
@@ -80,23 +93,43 @@ def ranges(connection: sa.Connection, from_ms: int | None, to_ms: int | None) ->
 
 def newest(connection: sa.Connection, wanted: Sequence[int], low: int, high: int) -> Iterator[tuple[list[int], int]]:
     """The entries that have all these terms, the last first, in steps. Each step says down to which `seq` it looked."""
+    for chunks, floor in _chunks(connection, wanted, low, high):
+        yield [seq for first, mask in chunks for seq in reversed(_members(first, mask))], floor
+
+
+def count(connection: sa.Connection, wanted: Sequence[int], low: int, high: int, steps: int) -> tuple[int, int]:
+    """How many of the last entries have all these terms, and down to which `seq` so many `steps` reached."""
+    found = 0
+    for step, (chunks, floor) in enumerate(_chunks(connection, wanted, low, high), 1):
+        found += sum(mask.bit_count() for _, mask in chunks)
+        if step == steps and floor > max(low, floor // WEEK_US * WEEK_US):
+            return found, floor
+        steps += step == steps  # The edge of a week ends a step early.
+    return found, low
+
+
+def _chunks(
+    connection: sa.Connection, wanted: Sequence[int], low: int, high: int
+) -> Iterator[tuple[list[tuple[int, int]], int]]:
+    """As `newest`, with the entries of each step as (the first `seq` of a chunk, a mask)."""
     for week in range(high // WEEK_US, low // WEEK_US - 1, -1):
         top, bottom = high, max(low - CHUNK, week * WEEK_US)
         while top >= bottom:
             lists = []
             for term in wanted:
                 bounds = {"week": week, "term": term, "low": bottom, "high": top}
-                lists.append({row.seq: row.mask for row in connection.execute(_NEWEST, bounds)})
+                lists.append(dict[int, int](map(tuple, connection.execute(_NEWEST, bounds).all())))
                 if not lists[-1]:
                     break
             # Below the end of a full list, nothing is known of its term.
             floor = max(min(masks) if len(masks) == _POSTINGS else bottom for masks in lists)
-            seqs: list[int] = []
+            chunks = []
             for first, mask in lists[0].items():
                 for masks in lists[1:]:
                     mask &= masks.get(first, 0)
-                seqs += reversed(_members(first, mask))
-            yield [seq for seq in seqs if low <= seq <= high], floor
+                if mask := mask & -1 << max(0, low - first) & (2 << min(CHUNK, high - first)) - 1:
+                    chunks.append((first, mask))
+            yield chunks, floor
             top = min(_next_below(floor, masks) for masks in lists)
 
 

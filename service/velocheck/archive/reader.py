@@ -1,7 +1,6 @@
 """Answers the engine's questions from the archive, in threads, so that scoring never waits for one."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -12,17 +11,20 @@ from velocheck.archive import index
 from velocheck.archive.audit import audit_page
 from velocheck.archive.database import FAILURES, Database, cause
 from velocheck.archive.entries import Entries, Row, first_seq_at, short_id_of
+from velocheck.archive.jumps import read_jumps
 from velocheck.archive.rows import terms_of_search
 from velocheck.archive.rule_report import rule_report
+from velocheck.archive.sampling import draw
 from velocheck.archive.schema import Kind, entries, erasures, hits
-from velocheck.engine.records.archived import ArchiveAway, Archived, Search
+from velocheck.engine.records.archived import ArchiveAway, Archived, Drawn, Search
 from velocheck.engine.rulesets.catalog import Description
-from velocheck.reports import AuditPage, Period, RulesReport
+from velocheck.reports import AuditPage, Jump, Period, RulesReport
 
 T = TypeVar("T")
 
 MAX_WAITING = 64
 PATIENCE_S, REPORT_PATIENCE_S = 3, 30
+_LEAST_ROWS = 25
 MAX_STEPS = 100
 """How many queries one search makes before it hands back a cursor."""
 
@@ -45,41 +47,39 @@ class Reader:
             page: list[Archived] = []
             steps = self._candidates(connection, search, before or 2**62, limit, since_us)
             for step, (rows, reached) in enumerate(steps, 1):
-                for payment in (self._entries.event(connection, row) for row in rows):
-                    if search.matches(payment.made_by, payment.claim, payment.outcome):
-                        page.append(payment)
-                        if len(page) == limit:
-                            return self._entries.with_reports(connection, page), payment.seq
+                payments = [self._entries.event(connection, row) for row in rows]
+                for payment in filter(search.matches, self._entries.with_reports(connection, payments)):
+                    page.append(payment)
+                    if len(page) == limit:
+                        return page, payment.seq
                 if step >= MAX_STEPS and reached < (before or 2**62):
-                    return self._entries.with_reports(connection, page), reached
-            return self._entries.with_reports(connection, page), 0
+                    return page, reached
+            return page, 0
 
         return await self._ask(find)
 
-    async def names(self, events: Sequence[tuple[int, int]], event_type: str | None, since_us: int) -> list[str | None]:
-        def find(connection: sa.Connection) -> list[str | None]:
-            from_seq = max(since_us, first_seq_at(min(timestamp for timestamp, _ in events)))
-            named = defaultdict(set)
-            for event in self._entries.with_ids(connection, (short for _, short in events), from_seq).events:
-                if event.claim.event_type == event_type and not event.hidden:
-                    named[event.claim.timestamp, short_id_of(event_type, event.claim.id)].add(event.claim.id)
-            return [min(named[event]) if len(named[event]) == 1 else None for event in events]
+    async def events(self, wanted: Sequence[tuple[int, int]], event_type: str | None, since_us: int) -> list[Archived]:
+        short_ids, from_seq = [short for _, short in wanted], max(since_us, first_seq_at(min(wanted)[0]))
+        found = await self._ask(lambda connection: self._entries.with_ids(connection, short_ids, from_seq).events)
+        return [event for event in found if event.claim.event_type == event_type and not event.hidden]
 
-        return await self._ask(find)
+    async def draw(self, period: Period, size: int, since_us: int) -> Drawn:
+        return await self._ask(
+            lambda connection: draw(connection, self._entries, period, size, since_us), REPORT_PATIENCE_S
+        )
 
-    async def reviews(self, after_us: int, before_us: int, limit: int) -> list[Archived]:
-        def find(connection: sa.Connection) -> list[Archived]:
-            waiting = (
-                sa.select(hits.c.seq).where(_waiting(after_us, before_us)).order_by(hits.c.waiting_us).limit(limit)
-            )
-            rows = connection.execute(sa.select(entries).where(entries.c.seq.in_(connection.scalars(waiting).all())))
-            found = self._entries.with_reports(connection, [self._entries.event(connection, row) for row in rows.all()])
-            return sorted(found, key=lambda payment: payment.record.arrived_us)
+    async def jumps(self, after_us: int, limit: int) -> list[Jump]:
+        return await self._ask(lambda connection: read_jumps(connection, self._entries, after_us, limit))
 
-        return await self._ask(find)
+    async def reviews(self, after_us: int, limit: int) -> list[Archived]:
+        waiting = sa.select(hits.c.seq).where(hits.c.waiting_us > after_us).order_by(hits.c.waiting_us).limit(limit)
+        found = await self._ask(
+            lambda connection: self._entries.payments_at(connection, connection.scalars(waiting).all())
+        )
+        return sorted(found, key=lambda payment: payment.record.arrived_us)
 
     async def count_reviews(self, after_us: int, before_us: int) -> int:
-        count = sa.select(sa.func.count()).where(_waiting(after_us, before_us))
+        count = sa.select(sa.func.count()).where(hits.c.waiting_us > after_us, hits.c.waiting_us < before_us)
         return await self._ask(lambda connection: connection.execute(count).scalar_one(), patience_s=1)
 
     async def description(self, ruleset_id: str) -> Description | None:
@@ -105,7 +105,9 @@ class Reader:
     ) -> Iterator[tuple[Sequence[Row], int]]:
         """Decisions that may match, the last first, in steps. Each step says down to which `seq` it looked."""
         named: dict[str, Any] = dict(search.values)
-        from_ms, to_ms = (named["timestamp"], named["timestamp"] + 1) if "timestamp" in named else search[-2:]
+        from_ms, to_ms = (
+            (named["timestamp"], named["timestamp"] + 1) if "timestamp" in named else (search.from_ms, search.to_ms)
+        )
         query = sa.select(entries).where(entries.c.kind == int(Kind.DECISION)).order_by(entries.c.seq.desc())
         if from_ms is not None:
             query = query.where(entries.c.timestamp >= from_ms)
@@ -115,16 +117,16 @@ class Reader:
             seqs = [each.seq for each in self._payments(connection, named["id"], since_us) if each.seq < before]
             yield connection.execute(query.where(entries.c.seq.in_(seqs))).all(), 0
             return
-        wanted = terms_of_search(search)
+        wanted, size = terms_of_search(search), max(limit, _LEAST_ROWS)
         for first, last in reversed(index.ranges(connection, from_ms, to_ms)):
             low, high = max(first, since_us), min(last, before - 1)
             while not wanted and low <= high:
-                rows = connection.execute(query.where(entries.c.seq.between(low, high)).limit(limit)).all()
-                high = (rows[-1].seq if len(rows) == limit else low) - 1
+                rows = connection.execute(query.where(entries.c.seq.between(low, high)).limit(size)).all()
+                high = (rows[-1].seq if len(rows) == size else low) - 1
                 yield rows, high + 1
             for seqs, floor in index.newest(connection, wanted, low, high) if low <= high else ():
-                for at in range(0, len(seqs), 2 * limit):
-                    some = seqs[at : at + 2 * limit]
+                for at in range(0, len(seqs), size):
+                    some = seqs[at : at + size]
                     yield connection.execute(query.where(entries.c.seq.in_(some))).all(), some[-1]
                 yield [], max(floor, low)
 
@@ -146,7 +148,3 @@ class Reader:
             raise ArchiveAway(f"did not answer within {patience_s:g} s") from None
         finally:
             self._waiting -= 1
-
-
-def _waiting(after_us: int, before_us: int) -> sa.ColumnElement[bool]:
-    return (hits.c.waiting_us > after_us) & (hits.c.waiting_us < before_us)

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from velocheck.archive import index, schema
 from velocheck.archive.database import Database, get_state, set_state
-from velocheck.archive.schema import BY_WEEK, WEEK_US
+from velocheck.archive.schema import BY_WEEK, JUMPS_MS, SPAN_MS, WEEK_US
 
 GRACE_MS = 86_400_000
 """A shorter `keep_archive` deletes nothing until no server has asked for a longer one for this long."""
@@ -26,6 +26,7 @@ def expire(database: Database, keep_ms: int, now_ms: int) -> bool:
             set_state(connection, "keep", [keep_ms, now_ms])
         before_seq = (now_ms - longest_ms) * 1000
         index.forget_spans(connection, before_seq)
+        connection.execute(schema.jumps.delete().where(schema.jumps.c.span < (now_ms - JUMPS_MS) // SPAN_MS))
         ended = _delete(connection, schema.list_entries, schema.list_entries.c.due_ms < now_ms - GRACE_MS)
         if database.file is None:
             return _drop_a_week(connection, before_seq // WEEK_US) or ended

@@ -6,6 +6,7 @@ from typing import Any
 from velocheck.answers import to_json
 from velocheck.engine.admin.traces import is_free_text
 from velocheck.engine.records.archived import Archived, Search
+from velocheck.engine.records.codec import Outcome
 from velocheck.engine.records.notes import TEXT, ErasureNote, ListNote, Note, ReportNote, SetupNote, term
 from velocheck_rules import TABLE_PREFIX, Value
 
@@ -15,8 +16,23 @@ AMOUNT_SCALE, AMOUNT_LIMB = 10_000, 2**30
 _common_term = lru_cache(maxsize=8192, typed=True)(term)
 
 
+PAYMENT_TERM = term(":payment", None)
+"""Other events have terms for their fields too, but not this one."""
+
+
 def audit_term(what: str | None = None) -> int:
     return _common_term(":audit", what)
+
+
+def decision_term(decision: str) -> int:
+    """A payment has that of its rules' decision, and that of what its caller was told."""
+    return _common_term(":decision", decision)
+
+
+def later_terms(outcome: Outcome) -> list[int]:
+    """Those that reports can give a payment. They are never taken away, so a search checks what it finds."""
+    labels = () if outcome.label == "none" else (outcome.label, "any")
+    return [decision_term(outcome.told), *(_common_term(":label", label) for label in labels)]
 
 
 def terms_of_fields(fields: dict[str, Value]) -> list[int]:
@@ -31,7 +47,9 @@ def terms_of_fields(fields: dict[str, Value]) -> list[int]:
 def terms_of_event(event: Archived) -> list[int]:
     found, outcome = terms_of_fields(event.fields), event.outcome
     if event.claim.event_type is None:
-        found.append(_common_term(":decision", outcome.decision))
+        found += PAYMENT_TERM, decision_term(outcome.decision)
+        if outcome.given or outcome.reported:
+            found += later_terms(outcome)
         found += [_common_term(":rule", event.made_by.rules[at].id) for at, _ in (*outcome.fired, *outcome.shadow)]
         found += [
             _common_term(TEXT, value)
@@ -42,7 +60,8 @@ def terms_of_event(event: Archived) -> list[int]:
 
 
 def terms_of_search(search: Search) -> list[int]:
-    others = [(":rule", search.rule), (":decision", search.decision)]
+    others = [(":rule", search.rule), (":decision", search.decision), (":decision", search.told)]
+    others.append((":label", None if search.label == "none" else search.label))
     return [
         term(name, value)
         for name, value in (*search.values, *others)
@@ -66,6 +85,7 @@ def terms_of_note(note: Note) -> list[int]:
     found = [audit_term(), audit_term(what)] if (what := what_changed(note)) else []
     if isinstance(note, ReportNote):
         found += [_common_term(TEXT, fact) for name, fact in note.facts.items() if is_free_text(name, fact)]
+        found += [term(TEXT, word) for word in note.words]
     return [*found, term(TEXT, note.entry)] if isinstance(note, ListNote) else found
 
 

@@ -2,11 +2,24 @@
 
 from enum import IntEnum
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, SmallInteger, String, Table
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Float,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    SmallInteger,
+    String,
+    Table,
+)
 
 REVISION = "1"
 WEEK_US = 7 * 86_400_000_000
 SPAN_MS = 600_000
+JUMPS_MS = 86_400_000
 CHUNK = 63
 """How many neighbouring entries one row of `terms` covers: the bits of a positive 64-bit number."""
 
@@ -51,10 +64,12 @@ spans = Table(
     "spans",
     metadata,
     # Where the entries with timestamps in one span of ten minutes lie, for each hour in which some arrived.
+    # `decisions` counts the payments among them.
     Column("span", BigInteger, primary_key=True),
     Column("hour", BigInteger, primary_key=True, index=True),
     Column("first_seq", BigInteger, nullable=False),
     Column("last_seq", BigInteger, nullable=False),
+    Column("decisions", Integer, nullable=False),
     sqlite_with_rowid=False,
 )
 hits = Table(
@@ -75,6 +90,19 @@ hits = Table(
 _IS_WAITING = hits.c.waiting_us.is_not(None)
 Index("ix_hits_waiting_us", hits.c.waiting_us, sqlite_where=_IS_WAITING, postgresql_where=_IS_WAITING)
 
+jumps = Table(
+    "jumps",
+    metadata,
+    # Keys whose payments or blocks rose, for a day. The value is read from the entry `seq`, so erasure reaches it.
+    Column("span", BigInteger, primary_key=True),
+    Column("term", BigInteger, primary_key=True),
+    Column("what", String, primary_key=True),
+    Column("field", String, nullable=False),
+    Column("seq", BigInteger, nullable=False),
+    Column("from_us", BigInteger, nullable=False),
+    Column("count", Integer, nullable=False),
+    Column("usual", Float),
+)
 erasures = Table(
     "erasures",
     metadata,

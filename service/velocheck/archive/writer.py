@@ -11,7 +11,7 @@ from velocheck.answers import to_json
 from velocheck.archive import index, retention, schema
 from velocheck.archive.database import Database, get_state, insert_many, set_state, upsert
 from velocheck.archive.entries import Entries, first_seq_at, is_same, short_id_of
-from velocheck.archive.rows import hit_row, terms_of_event, terms_of_fields, terms_of_note
+from velocheck.archive.rows import decision_term, hit_row, later_terms, terms_of_event, terms_of_fields, terms_of_note
 from velocheck.archive.schema import WEEK_US, Kind
 from velocheck.engine.records.archived import Archived
 from velocheck.engine.records.notes import TEXT, ErasureNote, ListNote, Note, ReportNote, SetupNote, term
@@ -94,7 +94,7 @@ class Writer:
                 alike.append(item)
             elif isinstance(item, ReportNote):
                 last = last_reports.get(_series(item))
-                if last and (last.facts, last.by) == (item.facts, item.by):
+                if last and (last.facts, last.by, last.text, last.undo) == (item.facts, item.by, item.text, item.undo):
                     continue
                 if last is None or last.at_ms <= item.at_ms:
                     last_reports[_series(item)] = item
@@ -140,7 +140,7 @@ class Writer:
                         self._entries.made_by(connection, item.claim.ruleset).named(item.claim.row)
                     )
                     received_us = min(received_us, item.timestamp * 1000)
-                if "fraud" in item.facts:
+                if "fraud" in item.facts or "decision" in item.facts:
                     relabelled.append((rows[-1][2], item.timestamp))
             else:
                 rows.append((seq, item.at_ms, None, int(Kind.CHANGE), to_json(item), None))
@@ -149,12 +149,15 @@ class Writer:
         insert_many(connection, schema.entries, rows)
         insert_many(connection, schema.hits, hits)
         index.add_terms(connection, first, terms)
-        index.add_spans(connection, (row[:2] for row in rows if row[3] != Kind.CHANGE))
+        index.add_spans(connection, ((*row[:2], row[3] == Kind.DECISION) for row in rows if row[3] != Kind.CHANGE))
         if relabelled:
             from_seq = first_seq_at(min(timestamp for _, timestamp in relabelled))
-            rewrite_hits(
-                connection, self._entries.with_ids(connection, (short for short, _ in relabelled), from_seq).events
-            )
+            events = self._entries.with_ids(connection, (short for short, _ in relabelled), from_seq).events
+            rewrite_hits(connection, events)
+            for event in (event for event in events if event.reports):
+                index.add_later_terms(
+                    connection, event.seq, decision_term(event.outcome.decision), later_terms(event.outcome)
+                )
         _reopen_erasures(connection, received_us, terms)
         return week
 

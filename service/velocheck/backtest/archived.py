@@ -82,6 +82,8 @@ class ArchivedRecording(Recording):
                     )
                     if payment and "decision" not in report.facts:
                         facts = {name: fact for name, fact in report.facts.items() if fact is not None}
+                        if report.undo:  # A window sees no difference between no label and "fine".
+                            facts.setdefault("fraud", False)
                         self._add_note(
                             report.at_ms, entry.seq, Moment(self._row(payment, namesakes, 0), facts, report.at_ms)
                         )

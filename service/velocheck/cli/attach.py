@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import asyncio
 
     from velocheck.archive.scan import Scan
+    from velocheck.webhook import Endpoint
 
 
 @contextmanager
@@ -63,6 +64,15 @@ def archive_to_read(archive: str | None, data: Path | None, namespace: str, othe
         with open_scan(url) as scan:
             yield scan
     except ArchiveError as error:
+        fail(str(error))
+
+
+def webhook_endpoint() -> "Endpoint | None":
+    from velocheck.webhook import Endpoint, WebhookError
+
+    try:
+        return Endpoint.from_environment()
+    except WebhookError as error:
         fail(str(error))
 
 

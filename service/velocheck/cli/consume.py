@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from velocheck.cli.attach import archive_to_feed, redis_url, stop_on_signal
+from velocheck.cli.attach import archive_to_feed, redis_url, stop_on_signal, webhook_endpoint
 from velocheck.cli.options import DEFAULT_NAMESPACE, Archive, Data, Namespace, Redis, Rules, fail, find_rules, say
 
 if TYPE_CHECKING:
@@ -107,12 +107,14 @@ async def _run(watcher: "Watcher", url: str, archive: str | None, namespace: str
     from velocheck.engine import open_engine
     from velocheck.kafka.consumer import consume
     from velocheck.server.archiving import following, warn_of_no_archive
+    from velocheck.webhook import posting, warn_if_unheard
 
-    stop, follower = stop_on_signal(), None
+    stop, follower, endpoint = stop_on_signal(), None, webhook_endpoint()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, watcher.hurry)
 
     async def archive_by(ruleset: "RuleSet") -> None:
         nonlocal follower
+        warn_if_unheard(ruleset)
         if follower:
             follower.use(ruleset)
         elif not archive:
@@ -126,7 +128,8 @@ async def _run(watcher: "Watcher", url: str, archive: str | None, namespace: str
 
     async with contextlib.AsyncExitStack() as last:
         await archive_by(watcher.ruleset)
-        async with open_engine(watcher.ruleset, url, namespace=namespace, archive=opener(archive)) as engine:
+        notify = await last.enter_async_context(posting(endpoint))
+        async with open_engine(watcher.ruleset, url, namespace, archive=opener(archive), notify=notify) as engine:
             reloading = asyncio.create_task(watcher.follow(activate))
             try:
                 await consume(engine, settings, stop)

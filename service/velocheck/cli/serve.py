@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from velocheck.cli.attach import archive_to_feed
+from velocheck.cli.attach import archive_to_feed, webhook_endpoint
 from velocheck.cli.options import (
     DEFAULT_DATA,
     DEFAULT_NAMESPACE,
@@ -107,6 +107,7 @@ def command(
         access=access,
         no_auth=no_auth,
         tls=Tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None,
+        webhook=webhook_endpoint(),
     )
     try:
         serve(settings)

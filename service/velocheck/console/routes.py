@@ -1,61 +1,87 @@
 """The routes that were made for the console. An id goes in the query: a browser would resolve `..` in a path."""
 
-import contextlib
+import asyncio
 import time
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field
 
 from velocheck.answers import DecisionPage, Timeline
+from velocheck.console import trial
 from velocheck.console.assets import asset
-from velocheck.console.overview import Stats, missing_shares, read_stats
-from velocheck.console.trial import MAX_CONDITION_CHARACTERS, Trial, try_condition
-from velocheck.engine import REVIEW_CAP, Engine
-from velocheck.engine.outages import FAULTS
-from velocheck.errors import Problem
+from velocheck.console.entries import FileEntries, Listings, listings, read_entries
+from velocheck.console.overview import Stats, read_stats
+from velocheck.console.status import Status, read_status
+from velocheck.console.summary import Summary, summarise
+from velocheck.engine import Engine, key_fields
+from velocheck.engine.admin.lists import MAX_ENTRIES
+from velocheck.engine.admin.reviews import Viewer
 from velocheck.explain import Explanation, explain
-from velocheck.http import ANALYSE, MONITOR, backend_of, read_object, respond, returns
-from velocheck.stats import Span
+from velocheck.http import ANALYSE, MONITOR, backend_of, caller, read_object, respond, returns
+from velocheck.http.bodies import read_bytes
+from velocheck.http.queries import Filters, InPeriod, Parameters, Text, read_bound
+from velocheck.inputs import MAX_BATCH_BYTES, parse
+from velocheck.reports import Jump
+from velocheck.stats import SPANS, Span
 
 router = APIRouter(tags=["Console"])
+_analysts = APIRouter(prefix="/v1", dependencies=[ANALYSE])
 
+_MOST_JUMPS = 12
 _Id = Annotated[str, Query(alias="id", min_length=1, max_length=1024, description="The transaction's id.")]
-_CONDITION = {
-    "type": "object",
-    "required": ["when"],
-    "properties": {"when": {"type": "string", "minLength": 1, "maxLength": MAX_CONDITION_CHARACTERS}},
-    "examples": [{"when": "amount > 500"}],
-}
+_At = Annotated[str | None, Query(max_length=64, description="Its timestamp, if the id has been used for several.")]
 
 
-class RankedFeature(msgspec.Struct):
-    """A feature that `GET /v1/top/{feature}` can rank."""
-
-    feature: str
-    of: str
-    by: list[str]
+def _body(kind: str, schema: dict[str, Any]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": {kind: {"schema": schema}}}}
 
 
-class Status(msgspec.Struct):
-    """`warming` counts features, and `queued` transactions. `open_reviews` is null while Redis is away.
+def _object(required: str, example: object, **properties: object) -> dict[str, Any]:
+    schema = {"type": "object", "required": [required], "properties": properties, "examples": [{required: example}]}
+    return _body("application/json", schema)
 
-    `archive_lag_ms` is the age of the oldest thing that the archive has yet to copy. It is null with no archive.
-    `missing` is the share of the last 30 to 60 minutes' transactions, over all workers, that lacked each field.
-    """
 
-    ruleset: str
-    reload_error: str | None
-    warming: int
-    degraded: bool
-    queued: int
-    open_reviews: int | None
-    review_cap: int
-    managed_lists: list[str]
-    heavy_hitters: list[RankedFeature]
-    archive_lag_ms: int | None
-    managed_tables: list[str]
-    missing: dict[str, float]
+_CONDITION = _object(
+    "when", "amount > 500", when={"type": "string", "minLength": 1, "maxLength": trial.MAX_CONDITION_CHARACTERS}
+)
+_VALUES = _object(
+    "values",
+    ["a1"],
+    values={"type": "array", "maxItems": MAX_ENTRIES, "items": {"type": "string"}},
+    field={"type": ["string", "null"]},
+)
+
+
+class _Queue(Filters):
+    model_config = Filters.model_config | {"extra": "ignore"}
+
+    cursor: Annotated[str | None, Field(max_length=200, description="From the page before.")] = None
+    limit: Annotated[int, Field(ge=1, le=200)] = 50
+
+
+class _Summed(Filters):
+    open_reviews: Annotated[bool, Field(description="Only the reviews that are open, oldest first.")] = False
+
+
+class _Tab(Parameters):
+    id: Text
+    tab: Annotated[str, Field(pattern="^[0-9a-z]{1,32}$", description="Tells one browser tab from another.")]
+
+
+class _Values(msgspec.Struct):
+    values: Annotated[list[Annotated[str, msgspec.Meta(max_length=1024)]], msgspec.Meta(max_length=MAX_ENTRIES)]
+    field: str | None = None
+
+
+class Jumps(msgspec.Struct):
+    jumps: list[Jump]
+
+
+class Viewers(msgspec.Struct):
+    viewers: list[Viewer]
 
 
 def _engine(request: Request) -> Engine:
@@ -75,75 +101,110 @@ async def static_file(request: Request, name: str) -> Response:
 @router.get("/v1/status", dependencies=[MONITOR], responses=returns(Status))
 async def get_status(request: Request) -> Response:
     """The state of the worker that answers. It is small enough to poll, and answers while Redis is down."""
-    engine = _engine(request)
-    open_reviews, missing = None, {}
-    with contextlib.suppress(Problem, *FAULTS):
-        open_reviews = await engine.decisions.open_reviews()
-        missing = await missing_shares(engine, int(time.time()))
-    ruleset = engine.ruleset
-    status = Status(
-        ruleset=ruleset.id,
-        reload_error=backend_of(request).reload_error(),
-        warming=len(engine.warming()),
-        degraded=engine.degraded or open_reviews is None,
-        queued=engine.queued,
-        open_reviews=open_reviews,
-        review_cap=REVIEW_CAP,
-        managed_lists=sorted(ruleset.managed_lists),
-        heavy_hitters=[
-            RankedFeature(aggregate.name, aggregate.of.text, [part.text for part in aggregate.by])
-            for aggregate in ruleset.aggregates
-            if aggregate.agg == "approx_frequency" and aggregate.of
-        ],
-        archive_lag_ms=engine.archive.lag_ms,
-        managed_tables=sorted(ruleset.managed_tables),
-        missing=missing,
-    )
-    return respond(status)
+    return respond(await read_status(backend_of(request), caller(request)))
 
 
-@router.get("/v1/stats", dependencies=[ANALYSE], responses=returns(Stats, 422))
+@_analysts.get("/stats", responses=returns(Stats, 422))
 async def get_stats(request: Request, span: Span = "10m") -> Response:
     """Decisions, rule hits and latency over all workers, in buckets that end now. A retry is no new decision."""
     return respond(await read_stats(_engine(request), span, int(time.time())))
 
 
-@router.get("/v1/reviews", dependencies=[ANALYSE], responses=returns(DecisionPage, 422))
-async def list_reviews(
-    request: Request,
-    cursor: Annotated[str | None, Query(max_length=200, description="From the page before.")] = None,
-    limit: Annotated[int, Query(ge=1, le=200)] = 50,
-) -> Response:
-    """Open `review` decisions, oldest first. Feedback that gives `fraud`, true or false, resolves one."""
+@_analysts.get("/jumps", responses=returns(Jumps, 404, 422))
+async def list_jumps(request: Request, span: Span = "10m") -> Response:
+    """The keys whose payments or blocks have jumped against their own past, the greatest first."""
+    within_ms = SPANS[span].step_s * SPANS[span].length * 1000
+    return respond(Jumps(await _engine(request).decisions.jumps(within_ms, _MOST_JUMPS)))
+
+
+@_analysts.get("/summary", responses=returns(Summary, 422))
+async def summarise_decisions(request: Request, query: Annotated[_Summed, Query()]) -> Response:
+    """Totals of the decisions that match a search, and the keys that they share."""
+    engine = _engine(request)
+    read = partial((engine.reviews if query.open_reviews else engine.decisions).matching, query.of(engine))
     async with backend_of(request).pages:
-        return respond(await _engine(request).decisions.reviews(cursor, limit))
+        return respond(await summarise(read, key_fields(engine.ruleset)))
 
 
-@router.get("/v1/explanation", dependencies=[ANALYSE], responses=returns(Explanation, 404, 422))
-async def get_explanation(request: Request, transaction_id: _Id) -> Response:
+@_analysts.get("/reviews", responses=returns(DecisionPage, 422))
+async def list_reviews(request: Request, query: Annotated[_Queue, Query()]) -> Response:
+    """Open `review` decisions, oldest first. Feedback that gives `fraud`, true or false, resolves one."""
+    engine = _engine(request)
+    async with backend_of(request).pages:
+        return respond(await engine.reviews.page(query.cursor, query.limit, query.of(engine)))
+
+
+@_analysts.get("/viewers", responses=returns(Viewers))
+async def list_viewers(request: Request) -> Response:
+    """Who has which payment open in the console."""
+    return respond(Viewers(await _engine(request).reviews.viewers()))
+
+
+@_analysts.put("/viewers", responses=returns(Viewers, 422))
+async def keep_viewing(request: Request, query: Annotated[_Tab, Query()]) -> Response:
+    """Say that a tab has a payment open. This lapses after 12 seconds."""
+    await _engine(request).reviews.view(Viewer(query.id, query.tab, caller(request)), is_open=True)
+    return await list_viewers(request)
+
+
+@_analysts.delete("/viewers", responses=returns(Viewers, 422))
+async def stop_viewing(request: Request, query: Annotated[_Tab, Query()]) -> Response:
+    """Say that it has left the payment."""
+    await _engine(request).reviews.view(Viewer(query.id, query.tab, caller(request)), is_open=False)
+    return await list_viewers(request)
+
+
+@_analysts.get("/explanation", responses=returns(Explanation, 404, 422))
+async def get_explanation(request: Request, transaction_id: _Id, at: _At = None) -> Response:
     """A decision with the condition of each rule that fired, and the values that it read."""
-    return respond(await explain(_engine(request), transaction_id))
+    return respond(await explain(_engine(request), transaction_id, read_bound("at", at)))
 
 
-@router.get("/v1/timeline", dependencies=[ANALYSE], responses=returns(Timeline, 404, 422))
+@_analysts.get("/timeline", responses=returns(Timeline, 404, 422))
 async def get_timeline(
     request: Request,
     transaction_id: _Id,
     feature: Annotated[str, Query(max_length=1024, description="An exact aggregate of the active rule set.")],
     limit: Annotated[int, Query(ge=1, le=500)] = 100,
+    at: _At = None,
 ) -> Response:
     """The newest events that a feature's window around one transaction holds now. A count's have no value."""
-    return respond(await _engine(request).timeline(transaction_id, feature, limit))
+    return respond(await _engine(request).timeline(transaction_id, feature, limit, read_bound("at", at)))
 
 
-@router.post(
-    "/v1/sample/try",
-    dependencies=[ANALYSE],
-    responses=returns(Trial, 400, 413, 422),
-    openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": _CONDITION}}}},
-)
+@_analysts.post("/sample/try", responses=returns(trial.Trial, 400, 413, 422), openapi_extra=_CONDITION)
 async def try_on_sample(request: Request) -> Response:
     """How much of the sample a condition would hit. It may read fields and features, and changes nothing."""
     body = await read_object(request)
     async with backend_of(request).pages:
-        return respond(await try_condition(_engine(request), body.get("when")))
+        return respond(await trial.try_on_sample(_engine(request), body.get("when")))
+
+
+@_analysts.post("/trial", responses=returns(trial.Trial, 400, 404, 413, 422), openapi_extra=_CONDITION)
+async def try_on_archive(request: Request, period: Annotated[InPeriod, Query()]) -> Response:
+    """The same over the archived decisions of a period, by default the last 30 days, with their labels."""
+    body = await read_object(request)
+    async with backend_of(request).pages:
+        return respond(await trial.try_on_archive(_engine(request), body.get("when"), *period.bounds()))
+
+
+@_analysts.post("/listings", responses=returns(Listings, 400, 413, 422), openapi_extra=_VALUES)
+async def find_listings(request: Request) -> Response:
+    """Which lists hold these values. It changes nothing."""
+    async with backend_of(request).pages:
+        body = parse(await read_bytes(request, MAX_BATCH_BYTES), msgspec.json.Decoder(_Values).decode)
+        return respond(await listings(_engine(request), body.field, body.values))
+
+
+@_analysts.post(
+    "/list-file",
+    responses=returns(FileEntries, 400, 413, 422),
+    openapi_extra=_body("application/octet-stream", {"type": "string", "format": "binary"}),
+)
+async def read_list_file(request: Request, name: Annotated[str, Query(max_length=255)] = "the file") -> Response:
+    """The entries of a text, CSV, JSON or Excel file. It changes nothing."""
+    async with backend_of(request).pages:
+        return respond(await asyncio.to_thread(read_entries, name, await read_bytes(request, MAX_BATCH_BYTES)))
+
+
+router.include_router(_analysts)

@@ -1,37 +1,74 @@
-"""Scores the simulated past, so that every page of the console has something to show."""
+"""Scores and labels the simulated past, so that every page of the console has something to show."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from itertools import groupby
 
 from velocheck.answers import Answer
-from velocheck.engine import Feedback, Score, open_engine
+from velocheck.archive import opener
+from velocheck.archive.follower import Follower
+from velocheck.engine import Engine, Feedback, Score, open_engine
 from velocheck.errors import Problem
 from velocheck.metrics import Tally
 from velocheck.simulator import Item
 from velocheck.stats import SPANS, Recorder
 from velocheck_rules import RuleSet, parse_duration
+from velocheck_state import Keys, State
 from velocheck_state.decisions.counters import Counters
 
-_STEP = SPANS["10m"].step_s
+_STEP_S, _ARCHIVE_STEP_S = SPANS["10m"].step_s, 60
+_OPEN_MS = parse_duration("20m")
+"""Reviews older than this have had their verdict, and older fraud has mostly been reported."""
+
+Scored = list[tuple[Item, Answer]]
 
 
-async def score_history(ruleset: RuleSet, redis_url: str, items: Sequence[Item]) -> None:
-    """The decisions are counted at their own times. They are not timed, since nobody waited for them."""
-    recorder = Recorder()
-    burst_cards = set()
-    async with open_engine(ruleset, redis_url) as engine:
-        for bucket, group in groupby(items, lambda item: item.at_ms // 1000 // _STEP):
-            tally = Tally()
-            steps = [Score(item.body) if item.kind == "transaction" else Feedback(item.body) for item in group]
-            for step, result in zip(steps, await engine.run(steps, patient=True), strict=True):
-                if isinstance(result, Problem):
-                    raise result
-                if isinstance(result, Answer):
-                    tally.count(result)
-                    if any(hit.id == "card-burst" for hit in result.rules):
-                        burst_cards.add(step.body["card_id"])
-            recorder.add(tally, bucket * _STEP)
-            await recorder.send(Counters(engine.link, engine.prefix))
-        await engine.declare_whole(items[0].at_ms)
-        for card in burst_cards:
-            await engine.lists.put("blocked_cards", card, parse_duration("24h"))
+async def score_history(ruleset: RuleSet, redis_url: str, archive: str, items: Sequence[Item]) -> None:
+    """The decisions are counted and archived at their own times. They are not timed, since nobody waited for them."""
+    recorder, scored, now_ms = Recorder(), Scored(), items[0].at_ms
+    async with open_engine(ruleset, redis_url, archive=opener(archive)) as engine:
+        state = State(engine.link, Keys("default"))
+        with closing(Follower(archive, state, ruleset, clock=lambda: now_ms, backdates=True)) as follower:
+            await _set_limits(engine, items)
+            for _, minute in groupby(items, lambda item: item.at_ms // 1000 // _ARCHIVE_STEP_S):
+                for bucket, group in groupby(minute, lambda item: item.at_ms // 1000 // _STEP_S):
+                    tally = Tally()
+                    for item, answer in await _score(engine, list(group)):
+                        tally.count(answer)
+                        scored.append((item, answer))
+                        now_ms = item.at_ms
+                    recorder.add(tally, bucket * _STEP_S)
+                await recorder.send(Counters(engine.link, engine.prefix))
+                await engine.drain()
+                await follower.step()
+            await engine.declare_whole(items[0].at_ms)
+            await engine.run(list(_labels(scored, now_ms - _OPEN_MS)), patient=True)
+            bursts = {
+                item.body["card_id"] for item, answer in scored if "card-burst" in [hit.id for hit in answer.rules]
+            }
+            await engine.lists.put_many("blocked_cards", sorted(bursts), parse_duration("24h"), "day-shift", "bursts")
+
+
+async def _set_limits(engine: Engine, items: Sequence[Item]) -> None:
+    merchants = Counter(item.body["merchant_id"] for item in items if item.kind == "transaction")
+    for merchant, _ in merchants.most_common(3):
+        await engine.tables.put("merchant_limits", merchant, {"max_usd": 900}, "day-shift")
+
+
+async def _score(engine: Engine, items: Sequence[Item]) -> Scored:
+    steps = [Score(item.body) if item.kind == "transaction" else Feedback(item.body) for item in items]
+    results = await engine.run(steps, patient=True)
+    for problem in (result for result in results if isinstance(result, Problem)):
+        raise problem
+    return [(item, result) for item, result in zip(items, results, strict=True) if isinstance(result, Answer)]
+
+
+def _labels(scored: Scored, before_ms: int) -> Iterator[Feedback]:
+    """The simulator knows which payments are fraud. A blocked one gets no chargeback."""
+    for item, answer in (pair for pair in scored if pair[0].at_ms < before_ms):
+        if answer.decision == "review":
+            note = f"Simulated verdict: {item.attack or 'an ordinary payment'}"
+            yield Feedback({"id": answer.id, "fraud": bool(item.attack), "label_note": note}, "day-shift")
+        elif item.attack and answer.decision != "block":
+            yield Feedback({"id": answer.id, "fraud": True}, "chargebacks")

@@ -34,14 +34,14 @@ def run_demo(port: int | None, on_ready: Callable[[str, Path], None], stop_on_ha
         url, rules = f"http://{_HOST}:{port}", _copy_rules(Path(home) / "rules")
         past, future = _traffic(int(time.time() * 1000))
         with EmbeddedRedis(None) as redis:
-            asyncio.run(score_history(load(rules), redis.url, past))
+            archive = str(archive_url(None, Path(home), "default"))
+            asyncio.run(score_history(load(rules), redis.url, archive, past))
             reserved.close()
             shoppers = multiprocessing.get_context("fork").Process(
                 target=send_traffic, args=(url, future, os.getpid(), partial(on_ready, url, rules))
             )
             shoppers.start()
             try:
-                archive = archive_url(None, Path(home), "default")
                 serve(Settings(rules, _HOST, port, redis=redis.url, archive=archive, stop_on_hangup=stop_on_hangup))
             finally:
                 shoppers.kill()

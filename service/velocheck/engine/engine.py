@@ -14,7 +14,9 @@ from velocheck.engine.admin.decisions import Decisions
 from velocheck.engine.admin.erasure import Eraser
 from velocheck.engine.admin.lists import ManagedLists
 from velocheck.engine.admin.past import PastDecisions
+from velocheck.engine.admin.reviews import ReviewQueue
 from velocheck.engine.admin.tables import ManagedTables
+from velocheck.engine.alerts import Alerting, Notify
 from velocheck.engine.heartbeat import HEARTBEAT_S, Workers
 from velocheck.engine.observer import Observer
 from velocheck.engine.outages import FAULTS, Outages, needs_redis, unavailable
@@ -50,21 +52,29 @@ class Engine:
     """Made by `open_engine`. Bodies are parsed JSON; whatever is refused raises `Problem`."""
 
     def __init__(
-        self, ruleset: RuleSet, state: State, mode: Mode, observer: Observer, archive: Callable[[], Archive] | None
+        self,
+        ruleset: RuleSet,
+        state: State,
+        mode: Mode,
+        observer: Observer,
+        archive: Callable[[], Archive] | None,
+        notify: Notify | None,
     ) -> None:
         self._state, self._mode, self._observer = state, mode, observer
         self.link, self.prefix, self.clock = state.link, state.keys.prefix, mode.clock
         self._outages = Outages(observer)
         self._rules = rules = ActiveRules(ruleset, state, mode, self._outages)
-        self._pipeline = pipeline = Pipeline(state, rules, self._outages, observer)
+        alert = Alerting(notify)
+        self._pipeline = pipeline = Pipeline(state, rules, self._outages, observer, alert)
         self._pace = Pace()
         self.archive, notes = ArchiveAccess(archive, state.journal, rules), pipeline.facts.notes
-        self._reporter = Reporter(state, rules, pipeline.facts, pipeline.unremembered, self.archive, observer)
+        self._reporter = Reporter(state, rules, pipeline.facts, pipeline.unremembered, self.archive, observer, alert)
         self._recovery = Recovery(state, rules, pipeline.finish, observer)
         self._workers = Workers(state.registry, mode.clock, self._outages)
         self._open_reports = 0
         self._awaits_first_event = mode.replay
         self.sheds = pipeline.admission.sheds
+        self.reviews = ReviewQueue(state, rules, self.archive)
         self.decisions = PastDecisions(state, rules, pipeline.final, self.archive)
         self.lists = ManagedLists(state.lists, rules, notes)
         self.tables = ManagedTables(self.lists, rules)
@@ -176,10 +186,10 @@ class Engine:
         return await timelines.top(self._state.inspector, self._rules.active, feature, key, limit)
 
     @needs_redis
-    async def timeline(self, transaction_id: str, feature: str, limit: int = 100) -> Timeline:
-        payment, _ = await self.decisions.payment(transaction_id)
+    async def timeline(self, transaction_id: str, feature: str, limit: int = 100, at: int | None = None) -> Timeline:
+        payment = await self.decisions.payment(transaction_id, at)
         return await timelines.timeline(
-            self._state.inspector, self._rules.active, payment, self.archive, feature, limit
+            self._state.inspector, self._rules.active, payment, self.decisions, feature, limit
         )
 
     def _submit(self, event_type: str | None, body: Body) -> asyncio.Future[Any]:
@@ -223,6 +233,8 @@ class Engine:
         dropped = await self._state.reviews.trim(self._mode.clock(), self._rules.active.timing.remember_ms)
         if dropped and not self.archive.reader:
             log.warning("The review queue is full: its oldest %d went unreviewed", dropped)
+            self._observer.reviews_dropped(dropped)
+            await self._state.reviews.note_dropped(dropped)
 
     async def _every_second(self, chore: Callable[[], Awaitable[object]]) -> None:
         """Each chore has its own task, so that on a cluster one primary's outage stops only those that need it."""
@@ -283,19 +295,20 @@ async def open_engine(
     remember: bool = True,
     clock: Clock = now_ms,
     archive: Callable[[], Archive] | None = None,
+    notify: Notify | None = None,
 ) -> AsyncIterator[Engine]:
     """Raises the link's `Unavailable` (unless Redis is not `required` to start) or `Unsuitable`. Leaving drains.
 
     A `replay` never degrades or sheds, takes any timestamp, and keeps no log, sample, review queue or card index.
     One on a single node that has no repeated id and no feedback need not `remember` its transactions.
-    `archive` opens the archive for reading, once a rule set keeps one.
+    `archive` opens the archive for reading, once a rule set keeps one. `notify` gets the alerts of rules.
     """
     keys = Keys(namespace)
     link = await connect(url, stall_s=None if replay else 2.0, required=required)
     try:
         state = State(link, keys, replay * _REPLAY_SLACK_MS)
         engine = Engine(
-            ruleset, state, Mode(clock, replay, remember, archive is not None), observer or Observer(), archive
+            ruleset, state, Mode(clock, replay, remember, archive is not None), observer or Observer(), archive, notify
         )
         async with engine._running(required):
             yield engine

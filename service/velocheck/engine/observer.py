@@ -24,6 +24,9 @@ class Observer:
     def dropped(self, count: int) -> None:
         """Events that had a degraded answer will never be counted."""
 
+    def reviews_dropped(self, count: int) -> None:
+        """With no archive, the review queue was full and these went unreviewed."""
+
     def storage_refused(self, code: str) -> None:
         """Redis refused to store something. `code` is the first word of its error, such as OOM or NOPERM."""
 

@@ -1,5 +1,5 @@
 """Why a decision was made, for the console and the terminal."""
 
-from velocheck.explain.explanation import Explanation, explain, named_values
+from velocheck.explain.explanation import Explanation, definitions_of, explain
 
-__all__ = ["Explanation", "explain", "named_values"]
+__all__ = ["Explanation", "definitions_of", "explain"]

@@ -53,7 +53,10 @@ class Definitions:
         """The features among `names`, then those that expressions and models work them out from."""
         return self._reached(names, self._inputs)
 
-    def fingerprint(self, name: str) -> dict[str, str]:
+    def agrees(self, other: "Definitions", name: str) -> bool:
+        return self is other or self._fingerprint(name) == other._fingerprint(name)
+
+    def _fingerprint(self, name: str) -> dict[str, str]:
         """Equal in two rule sets if the feature, and every feature that it names, is written the same."""
         return {each: self.text(each) for each in self._reached([name], self.text)}
 

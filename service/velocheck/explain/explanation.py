@@ -13,6 +13,7 @@ from velocheck_rules import Aggregate, Every
 if TYPE_CHECKING:
     from velocheck.engine import Engine
 
+_DONE = {"allow": "Allowed", "review": "Sent to review", "challenge": "Challenged", "block": "Blocked"}
 _KEPT_DEFINITIONS = 8
 _definitions: dict[str, Definitions] = {}
 
@@ -37,6 +38,7 @@ class FeatureValue(msgspec.Struct):
     """`timeline` says that `GET /v1/timeline` can show the window that gave this value.
 
     `of_payments` says that the events of that timeline are transactions, and `own_card` that they are this card's.
+    A feature has `changed` if the active rule set defines it otherwise, or not at all.
     """
 
     name: str
@@ -45,6 +47,7 @@ class FeatureValue(msgspec.Struct):
     timeline: bool
     own_card: bool
     of_payments: bool
+    changed: bool
 
 
 class Explanation(msgspec.Struct):
@@ -60,22 +63,19 @@ class Explanation(msgspec.Struct):
     lookups: dict[str, Shown]
 
 
-def named_values(decision: Decision) -> dict[str, ShownField]:
-    return {"id": decision.id, "timestamp": decision.timestamp, **decision.transaction, **decision.features}
-
-
 def literal(value: ShownField) -> str:
     """A value as a condition would spell it."""
     return to_json(value).decode()
 
 
-async def explain(engine: "Engine", transaction_id: str) -> Explanation:
-    decision, lookups = await engine.decisions.with_lookups(transaction_id)
+async def explain(engine: "Engine", transaction_id: str, at: int | None = None) -> Explanation:
+    payment = await engine.decisions.payment(transaction_id, at)
+    decision, lookups = payment.decision(), payment.lookups
     stored = await engine.stored_ruleset(decision.ruleset)
     active = engine.ruleset
-    then = await _definitions_of(decision.ruleset, stored["sources"])
-    now = await _definitions_of(active.id, active.sources)
-    values = named_values(decision)
+    then = await definitions_of(decision.ruleset, stored["sources"])
+    now = await definitions_of(active.id, active.sources)
+    values = {"id": decision.id, "timestamp": decision.timestamp, **decision.transaction, **decision.features}
     literals = {name: literal(values.get(name)) for name in (*stored["fields"], *stored["features"])}
     rules = {rule["id"]: rule for rule in stored["rules"]}
     exact = {aggregate.name: aggregate for aggregate in active.aggregates if _has_timeline(aggregate)}
@@ -87,10 +87,11 @@ async def explain(engine: "Engine", transaction_id: str) -> Explanation:
         return FiredRule(hit.id, shadow, hit.action, hit.score, hit.reason, description, when, filled, behind, *marks)
 
     def feature(name: str, value: Shown) -> FeatureValue:
-        timeline = name in exact and (then is now or then.fingerprint(name) == now.fingerprint(name))
+        changed = not then.agrees(now, name)
+        timeline = name in exact and not changed
         of_payments = timeline and exact[name].source is None
         own_card = of_payments and _is_of_own_card(exact[name])
-        return FeatureValue(name, value, then.text(name), timeline, own_card, of_payments)
+        return FeatureValue(name, value, then.text(name), timeline, own_card, of_payments, changed)
 
     return Explanation(
         decision,
@@ -101,7 +102,7 @@ async def explain(engine: "Engine", transaction_id: str) -> Explanation:
     )
 
 
-async def _definitions_of(ruleset_id: str, sources: Mapping[str, str]) -> Definitions:
+async def definitions_of(ruleset_id: str, sources: Mapping[str, str]) -> Definitions:
     if ruleset_id not in _definitions:
         definitions = await asyncio.to_thread(Definitions, sources)
         if len(_definitions) >= _KEPT_DEFINITIONS:
@@ -126,7 +127,9 @@ def _summary(decision: Decision, thresholds: Mapping[str, Any]) -> str:
     # What an expression gave is not kept, but if no rule's action explains the decision, the threshold does.
     if level is not None and (not causes if isinstance(level, str) else score >= level):
         causes.append(f"a score of {score}, which reaches the threshold of {level}")
-    done = {"allow": "Allowed", "review": "Sent to review", "challenge": "Challenged", "block": "Blocked"}[outcome]
+    told, done = str(decision.facts["decision"]), _DONE[outcome]
+    if told != outcome:
+        done = f"{'Let through' if told == 'allow' else _DONE[told]} during an outage; would have been {done.lower()}"
     if causes:
         overriding = ", which overrides all others" if outcome == "allow" else ""
         if outcome != "allow" and any(hit.action == "allow" for hit in decision.rules):

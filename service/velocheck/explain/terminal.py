@@ -19,7 +19,9 @@ def escaped(line: str) -> str:
 
 def _lines(explanation: Json, timelines: Sequence[Json]) -> Iterator[str]:
     decision = explanation["decision"]
-    yield f"{decision['id']}  {decision['decision'].upper()}  score {decision['score']}  rule set {decision['ruleset']}"
+    told, ruled = decision["facts"]["decision"], decision["decision"]
+    outcome = told.upper() + ("" if told == ruled else f" (outage; the rules say {ruled})")
+    yield f"{decision['id']}  {outcome}  score {decision['score']}  rule set {decision['ruleset']}"
     yield explanation["summary"]
     if decision["warnings"]:
         yield f"Warnings: {', '.join(decision['warnings'])}"
@@ -41,6 +43,8 @@ def _lines(explanation: Json, timelines: Sequence[Json]) -> Iterator[str]:
     yield ""
     yield "Transaction"
     fields = {"timestamp": decision["timestamp"], **decision["transaction"], **decision["facts"]}
+    if "label" in decision:
+        fields["fraud"] = {"fraud": True, "fine": False, None: "not reported"}[decision["label"]]
     shown = {name: value for name, value in fields.items() if value is not None and name not in ("id", "decision")}
     width = max(map(len, shown))
     for name, value in shown.items():
@@ -51,7 +55,8 @@ def _lines(explanation: Json, timelines: Sequence[Json]) -> Iterator[str]:
     for report in reports or ():
         facts = ", ".join(f"{name} = {literal(fact)}" for name, fact in report["facts"].items())
         fired = f"  fired {', '.join(report['rules'])}" if report.get("rules") else ""
-        yield f"  {report['at']}  {facts}" + (f"  by {report['by']}" if report["by"] else "") + fired
+        undo, note = "  (undo)" * bool(report.get("undo")), f"  note: {report['note']}" if "note" in report else ""
+        yield f"  {report['at']}  {facts}" + (f"  by {report['by']}" if report["by"] else "") + fired + undo + note
 
 
 def _one_line(expression: str) -> str:
@@ -72,4 +77,9 @@ def _timeline(timeline: Json) -> Iterator[str]:
     for event in timeline["events"]:
         value = "" if event["value"] is None else f"  {literal(event['value'])}"
         name = "<- this one" if event["current"] else event.get("id")
-        yield f"  {event['timestamp']}{value}{f'  {name}' if name else ''}"
+        paid = (event.get("payment") or {}).get("transaction", {})
+        parts = [
+            name,
+            *(str(paid[field]) for field in ("card_id", "merchant_id", "amount", "currency") if field in paid),
+        ]
+        yield f"  {event['timestamp']}{value}" + "".join(f"  {part}" for part in parts if part)

@@ -1,11 +1,10 @@
 """The routes for analysts and admins: decisions, rule sets, sketches and erasure."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import Field
 
 import velocheck_rules
 from velocheck.answers import Decision, DecisionPage, Erasure, HeavyHitter, Number
@@ -15,19 +14,13 @@ from velocheck.http.backend import backend_of
 from velocheck.http.bodies import read_object, respond
 from velocheck.http.gate import ADMINISTER, ANALYSE, caller
 from velocheck.http.parameters import also_reads, parameter_warnings, warned
-from velocheck.http.queries import Cursor, InPeriod, Limit, Parameters, Text
+from velocheck.http.queries import Cursor, Filters, Limit, Parameters
 from velocheck.http.schemas import returns, takes
 
 router = APIRouter(prefix="/v1", dependencies=[ANALYSE])
 
 
-class _Search(InPeriod):
-    card_id: Text | None = None
-    merchant_id: Text | None = None
-    decision: Literal["allow", "review", "challenge", "block"] | None = None
-    rule: Annotated[Text | None, Field(description="The id of a rule that fired.")] = None
-    field: Annotated[Text | None, Field(description="Any declared field. Give its `value` too.")] = None
-    value: Text | None = None
+class _Search(Filters):
     cursor: Cursor = None
     limit: Limit = 50
 
@@ -61,6 +54,7 @@ class RuleSummary(msgspec.Struct, omit_defaults=True):
     rollout: Number = 100
     final: bool = False
     tags: list[str] = []
+    notify: bool = False
 
 
 class RuleSet(msgspec.Struct, omit_defaults=True, kw_only=True):
@@ -85,9 +79,9 @@ class ActiveRuleSet(RuleSet):
 @router.get("/decisions", tags=["Decisions"], responses=returns(DecisionPage, 422))
 async def search_decisions(request: Request, search: Annotated[_Search, Query()]) -> Response:
     """Decisions that match every filter, newest first. Follow `cursor` until it is null."""
-    (from_ms, to_ms), filters = search.bounds(), search.model_dump(exclude={"start", "end"})
+    engine = backend_of(request).engine
     async with backend_of(request).pages:
-        return respond(await backend_of(request).engine.decisions.search(**filters, from_ms=from_ms, to_ms=to_ms))
+        return respond((await engine.decisions.matching(search.of(engine), search.cursor, search.limit)).page())
 
 
 @router.get("/decisions/{id:text}", tags=["Decisions"], responses=returns(Decision, 404, 422))
@@ -100,7 +94,8 @@ async def get_decision(request: Request, id: str) -> Response:
 async def sample_decisions(request: Request, size: Annotated[_Size, Query()]) -> Response:
     """A uniform sample of the last day's scored transactions."""
     async with backend_of(request).pages:
-        return respond(Sample(await backend_of(request).engine.decisions.sample(size.limit)))
+        sample = await backend_of(request).engine.decisions.sample(size.limit)
+        return respond(Sample([payment.decision() for payment in sample]))
 
 
 @router.get("/top/{feature:segment}", tags=["Decisions"], responses=returns(Top, 404, 422))

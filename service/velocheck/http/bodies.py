@@ -25,12 +25,16 @@ async def read_chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
         yield chunk
 
 
+async def read_bytes(request: Request, limit: int) -> bytes:
+    body = bytearray()
+    async for chunk in read_chunks(request, limit):
+        body += chunk
+    return bytes(body)
+
+
 async def read_object(request: Request) -> Body:
     """The request's JSON object, with fractions as `Decimal`. Raises a 400, 413 or 422 `Problem`."""
-    body = bytearray()
-    async for chunk in read_chunks(request, MAX_BODY_BYTES):
-        body += chunk
-    return parse_object(bytes(body))
+    return parse_object(await read_bytes(request, MAX_BODY_BYTES))
 
 
 def respond(value: object) -> Response:

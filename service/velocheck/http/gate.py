@@ -41,6 +41,9 @@ class Gate:
             raise Problem(403, "with no keys set, a page of another origin may not call this server")
         return None
 
+    def role_of(self, name: str | None) -> str:
+        return self._access.role_of(name)
+
 
 @lru_cache(maxsize=16)
 def _names_loopback(host: bytes) -> bool:

@@ -6,10 +6,10 @@ import msgspec
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
-from velocheck.answers import ListEntry, ListPage, TablePage, TableRow
+from velocheck.answers import Addition, ListEntry, ListPage, TablePage, TableRow
 from velocheck.errors import bad_field
 from velocheck.http.backend import backend_of
-from velocheck.http.bodies import read_chunks, read_object, respond
+from velocheck.http.bodies import read_bytes, read_object, respond
 from velocheck.http.gate import ANALYSE, caller
 from velocheck.http.queries import Cursor, Limit, Parameters, Text
 from velocheck.http.schemas import returns, takes
@@ -22,6 +22,7 @@ router = APIRouter(prefix="/v1", dependencies=[ANALYSE])
 class _Listing(Parameters):
     rule: Annotated[Text | None, Field(description="Only the entries that this rule added.")] = None
     contains: Annotated[Text | None, Field(description="Only the entries that hold this text.")] = None
+    sorted: Annotated[bool, Field(description="In order of expiry and then of text, with the list's total.")] = False
     cursor: Cursor = None
     limit: Limit = 100
 
@@ -35,6 +36,7 @@ class _Lifetime(Parameters):
 
 
 class _Page(Parameters):
+    contains: Annotated[Text | None, Field(description="Only the rows whose key holds this text.")] = None
     cursor: Cursor = None
     limit: Limit = 100
 
@@ -43,10 +45,7 @@ class _Entries(msgspec.Struct, forbid_unknown_fields=True):
     entries: list[str | int]
     note: str | None = None
     duration: str | None = msgspec.field(name="for", default=None)
-
-
-class Addition(msgspec.Struct):
-    added: int
+    keep_longer: bool = False
 
 
 class Removal(msgspec.Struct):
@@ -69,17 +68,18 @@ def _lifetime_ms(duration: str | None) -> int | None:
 async def add_entries(request: Request, name: str, lifetime: Annotated[_Lifetime, Query()]) -> Response:
     """Add up to 10,000 entries. If one is refused, none is added. Safe to repeat."""
     async with backend_of(request).pages:
-        data = b"".join([chunk async for chunk in read_chunks(request, MAX_BATCH_BYTES)])
-        body = parse(data, msgspec.json.Decoder(_Entries).decode)
+        body = parse(await read_bytes(request, MAX_BATCH_BYTES), msgspec.json.Decoder(_Entries).decode)
         for_ms, lists = _lifetime_ms(body.duration or lifetime.duration), backend_of(request).engine.lists
-        return respond(Addition(await lists.put_many(name, body.entries, for_ms, caller(request), body.note)))
+        return respond(await lists.put_many(name, body.entries, for_ms, caller(request), body.note, body.keep_longer))
 
 
 @router.get("/lists/{name:segment}", tags=["Lists"], responses=returns(ListPage, 404, 422))
 async def list_entries(request: Request, name: str, listing: Annotated[_Listing, Query()]) -> Response:
     """A page of a managed list. Follow `cursor` until it is null."""
     async with backend_of(request).pages:
-        return respond(await backend_of(request).engine.lists.page(name, **listing.model_dump()))
+        lists = backend_of(request).engine.lists
+        read = lists.sorted_page if listing.sorted else lists.page
+        return respond(await read(name, **listing.model_dump(exclude={"sorted"})))
 
 
 @router.delete("/lists/{name:segment}", tags=["Lists"], responses=returns(Removal, 404, 422))
@@ -111,7 +111,7 @@ async def delete_entry(request: Request, name: str, entry: str) -> Response:
 async def list_rows(request: Request, name: str, page: Annotated[_Page, Query()]) -> Response:
     """A page of a managed table. Follow `cursor` until it is null."""
     async with backend_of(request).pages:
-        return respond(await backend_of(request).engine.tables.page(name, page.cursor, page.limit))
+        return respond(await backend_of(request).engine.tables.page(name, page.cursor, page.limit, page.contains))
 
 
 _ROW = "/tables/{name:segment}/{key:text}"

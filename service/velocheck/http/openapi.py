@@ -4,6 +4,7 @@ from typing import Any
 
 from velocheck.engine.admin.lists import MAX_ENTRIES
 from velocheck.engine.parsing import MAX_ITEMS, MAX_STRING, STATUSES
+from velocheck.engine.records.codec import LABELS
 from velocheck.http.schemas import Json, reference
 from velocheck.inputs import MAX_BATCH_ITEMS
 from velocheck_rules import RuleSet, Schema
@@ -22,6 +23,7 @@ _TYPES: dict[str, Json] = {
 _ID: Json = {**_TYPES["string"], "minLength": 1}
 _EXAMPLES: Json = {"list": [], "string": "a1", "number": 12.5, "bool": True, "time": "2026-03-01T12:00:00Z"}
 
+_LABELS = [*LABELS.values(), None]
 _FIXED: Json = {
     "Problem": {
         "description": "An error, as in RFC 9457.",
@@ -57,6 +59,10 @@ _FIXED: Json = {
             "status": {"enum": [*STATUSES, None]},
             "status_reason": {**_TYPES["string"], "type": ["string", "integer", "null"]},
             "transaction": {"anyOf": [reference("Transaction"), {"type": "null"}]},
+            "if_label": {"enum": _LABELS, "description": "Get 409, and change nothing, if the payment has another."},
+            "undo_to": {"enum": _LABELS, "description": "In place of `fraud`: put this earlier label back."},
+            "label_note": {**_TYPES["string"], "type": ["string", "integer", "null"]},
+            "payment_time": {**_TYPES["time"], "type": ["string", "number", "null"]},
         },
         "examples": [{"id": "a1", "fraud": True}],
     },
@@ -68,6 +74,7 @@ _FIXED: Json = {
             "entries": {"type": "array", "maxItems": MAX_ENTRIES, "items": _ID},
             "note": {"type": ["string", "null"], "maxLength": MAX_STRING},
             "for": {"type": ["string", "null"], "description": "Such as `1h`. Default: for ever."},
+            "keep_longer": {"type": "boolean", "description": "Shorten no entry that is there already."},
         },
         "examples": [{"entries": ["a1", "a2"], "note": "case 17"}],
     },

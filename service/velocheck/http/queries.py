@@ -1,16 +1,21 @@
 """The parts that routes declare their query parameters with."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from velocheck.engine import Engine
 from velocheck.engine.parsing import MAX_STRING
+from velocheck.engine.records.archived import Search
 from velocheck.errors import bad_field
 from velocheck.times import parse_bound
 
 Text = Annotated[str, Field(min_length=1, max_length=MAX_STRING)]
 Limit = Annotated[int, Field(ge=1, le=1000)]
 Cursor = Annotated[str | None, Field(description="From the page before.")]
+
+
+_Decision = Literal["allow", "review", "challenge", "block"]
 
 
 class Parameters(BaseModel):
@@ -24,13 +29,33 @@ class InPeriod(Parameters):
     end: Annotated[Text | None, Field(alias="to", description="The timestamp or date before which to stop.")] = None
 
     def bounds(self) -> tuple[int | None, int | None]:
-        from_ms, to_ms = _bound("from", self.start), _bound("to", self.end)
+        from_ms, to_ms = read_bound("from", self.start), read_bound("to", self.end)
         if from_ms is not None and to_ms is not None and to_ms < from_ms:
             raise bad_field("to", "is before from")
         return from_ms, to_ms
 
 
-def _bound(name: str, text: str | None) -> int | None:
+class Filters(InPeriod):
+    card_id: Text | None = None
+    merchant_id: Text | None = None
+    decision: Annotated[_Decision | None, Field(description="That of the rules.")] = None
+    told: Annotated[_Decision | None, Field(description="What the caller was told, even during an outage.")] = None
+    rule: Annotated[Text | None, Field(description="The id of a rule that fired.")] = None
+    label: Annotated[Literal["fraud", "fine", "none", "any"] | None, Field(description="`any` is not `none`.")] = None
+    field: Annotated[list[Text], Field(max_length=16, description="Any declared field, each with a `value`.")] = []
+    value: Annotated[list[Text], Field(max_length=16)] = []
+
+    def of(self, engine: Engine) -> Search:
+        if len(self.field) != len(self.value):
+            lacking, given = ("field", "value") if len(self.field) < len(self.value) else ("value", "field")
+            raise bad_field(lacking, f"is required with {given}")
+        parties = [(name, value) for name in ("card_id", "merchant_id") if (value := getattr(self, name))]
+        (from_ms, to_ms), others = self.bounds(), self.model_dump(include={"decision", "told", "rule", "label"})
+        pairs = [*parties, *zip(self.field, self.value, strict=True)]
+        return engine.decisions.criteria(pairs, from_ms=from_ms, to_ms=to_ms, **others)
+
+
+def read_bound(name: str, text: str | None) -> int | None:
     try:
         return None if text is None else parse_bound(text)
     except ValueError as error:

@@ -18,7 +18,7 @@ _ERRORS = {
     401: "The key is missing or unknown.",
     403: "The key lacks the role or, with no keys set, the request came from another origin or host name.",
     404: "Not found.",
-    409: "The id was used before, with other values.",
+    409: "The id was used before with other values, or a precondition failed.",
     413: "The request is over a size limit.",
     422: "A field or parameter is missing or wrong.",
     503: "The server is overloaded, or Redis is unavailable. Retry after `Retry-After` seconds.",

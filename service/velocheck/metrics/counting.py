@@ -37,6 +37,12 @@ class Metrics(Observer):
         self._tally.dropped += count
         self.dropped_ever += count
 
+    def reviews_dropped(self, count: int) -> None:
+        self._files.add(names.REVIEWS_DROPPED, count)
+
+    def posted(self, result: str) -> None:
+        self._files.add(names.WEBHOOK_POSTS, 1, result)
+
     def storage_refused(self, code: str) -> None:
         self._tally.storage_refusals[code if code in names.STORAGE_REFUSALS.known else "other"] += 1
 

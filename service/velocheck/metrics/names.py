@@ -52,6 +52,10 @@ RELOADS = _counter("reloads", "Changes to the rule files.", "result", known=("ok
 WORKER_RESTARTS = _counter("worker_restarts", "Workers that died or froze, and were replaced.")
 ARCHIVE_LOST = _counter("archive_lost", "Decisions, reports and changes that expired before the archive copied them.")
 
+REVIEWS_DROPPED = _counter("reviews_dropped", "Reviews that left a full queue unseen, for want of an archive.")
+WEBHOOK_POSTS = _counter(
+    "webhook_posts", "Tries to post an alert.", "result", known=("delivered", "retried", "given_up")
+)
 WORKERS = _gauge("workers", "Workers that are serving.")
 RULESET_WORKERS = _gauge("ruleset_workers", "Workers that decide with each rule set.", "ruleset")
 RELOAD_FAILING = _gauge("reload_failing", "1 while the rule files are broken and the last good set serves.")

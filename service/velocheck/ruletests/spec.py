@@ -44,6 +44,7 @@ class FeedbackSpec(Spec):
     fraud: bool | None = None
     status: Literal["approved", "declined", "reversed"] | None = None
     status_reason: Text | None = None
+    undo_to: Literal["fraud", "fine", "none"] | None = None
 
 
 class ExpectSpec(Spec):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from velocheck.access import Access
 from velocheck.tls import Tls
+from velocheck.webhook import Endpoint
 
 
 class StartupError(Exception):
@@ -27,4 +28,5 @@ class Settings:
     access: Access = field(default_factory=Access)
     no_auth: bool = False
     tls: Tls | None = None
+    webhook: Endpoint | None = None
     stop_on_hangup: bool = False

@@ -29,6 +29,7 @@ from velocheck.server.reload import POLL_S, Watcher
 from velocheck.server.settings import Settings, StartupError
 from velocheck.server.watchdog import Heartbeat, Watchdog
 from velocheck.server.worker import Shared, Worker
+from velocheck.webhook import warn_if_unheard
 from velocheck_state.embedded import DataLost, EmbeddedError, EmbeddedRedis
 
 STOP_S = 25
@@ -64,6 +65,7 @@ def _serve(settings: Settings) -> bool:
     _allow_many_connections()
     if not settings.archive:
         archiving.warn_of_no_archive(watcher.ruleset)
+    warn_if_unheard(watcher.ruleset)
     with contextlib.ExitStack() as stack:
         listeners = [stack.enter_context(each) for each in listen(settings.host, settings.port, settings.workers)]
         if settings.grpc_port:
@@ -113,7 +115,7 @@ class _Supervisor:
         handlers = {number: signal.signal(number, self._on_signal) for number in _SIGNALS}
         try:
             while not self._stopping:
-                self._shared.watcher.poll()
+                self._poll_rules()
                 self._poll_keys()
                 self._post_metrics()
                 self._start_those_due()
@@ -138,6 +140,13 @@ class _Supervisor:
             for child in self._children.values():
                 child.process.kill()
         self._stopping = True
+
+    def _poll_rules(self) -> None:
+        watcher = self._shared.watcher
+        before = watcher.ruleset
+        watcher.poll()
+        if not before.notifying:
+            warn_if_unheard(watcher.ruleset)
 
     def _poll_keys(self) -> None:
         """Each child follows the file too. This copy is the one that a new child starts with."""

@@ -30,6 +30,7 @@ from velocheck.server.reload import Watcher
 from velocheck.server.settings import Settings, StartupError
 from velocheck.server.watchdog import Heartbeat
 from velocheck.stats import Recorder
+from velocheck.webhook import posting
 from velocheck_state.decisions.counters import Counters
 from velocheck_state.link import Unavailable, Unsuitable
 
@@ -37,6 +38,8 @@ KEEP_ALIVE_S = 75
 """Longer than the 60 s of common load balancers, so that they never reuse a connection as it closes."""
 DRAIN_S = 5
 _YOUNG_OBJECTS = 10_000
+_SWITCH_S = 0.0001
+"""How long a thread that reads the archive may keep scoring waiting, each time. Python's default is 5 ms."""
 
 log = logging.getLogger(__name__)
 
@@ -147,6 +150,7 @@ class Worker:
         self._heartbeat.keep_beating()
 
         async with contextlib.AsyncExitStack() as stack:
+            notify = await stack.enter_async_context(posting(settings.webhook, self._metrics.posted))
             engine = await stack.enter_async_context(
                 open_engine(
                     watcher.ruleset,
@@ -155,6 +159,7 @@ class Worker:
                     observer=self._metrics,
                     required=self._first,
                     archive=opener(settings.archive),
+                    notify=notify,
                 )
             )
             Backend(
@@ -216,3 +221,4 @@ async def _warm_up(app: FastAPI) -> None:
     await asyncio.to_thread(gc.collect)
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS)
+    sys.setswitchinterval(_SWITCH_S)

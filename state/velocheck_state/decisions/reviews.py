@@ -10,6 +10,7 @@ from velocheck_state.link import Link
 
 REVIEW_CAP = 10_000
 _STEP = 100
+_DROPPED_MS = 7 * 86_400_000
 
 
 class Waiting(NamedTuple):
@@ -36,8 +37,33 @@ class Reviews:
             await self._link.call("PEXPIRE", key, remember_ms)
             await self.remove(key)
 
-    async def remove(self, key: bytes) -> None:
-        await self._link.call("ZREM", self._keys.reviews, key[-ID_CHARS:])
+    async def reopen(self, key: bytes, arrived_us: int) -> None:
+        await self._link.call("PEXPIRE", key, REVIEW_MS)
+        await self.add(key, arrived_us)
+
+    async def set_reopened(self, arrived_us: int, is_open: bool) -> None:
+        """Notes a review that is open again after its record has gone, and so waits only in the archive."""
+        if is_open:
+            await self._link.call("ZADD", self._keys.reopened, arrived_us, arrived_us)
+            await self._link.call("PEXPIRE", self._keys.reopened, REVIEW_MS)
+        else:
+            await self._link.call("ZREM", self._keys.reopened, arrived_us)
+
+    async def count_reopened(self, from_us: int) -> int:
+        return int(await self._link.call("ZCOUNT", self._keys.reopened, from_us, "+inf"))
+
+    async def remove(self, key: bytes) -> int:
+        return int(await self._link.call("ZREM", self._keys.reviews, key[-ID_CHARS:]))
+
+    async def note_dropped(self, count: int) -> None:
+        await asyncio.gather(
+            self._link.call("INCRBY", self._keys.reviews_dropped, count),
+            self._link.call("PEXPIRE", self._keys.reviews_dropped, _DROPPED_MS),
+        )
+
+    async def dropped(self) -> int:
+        """How many have been dropped since there was last a week without any."""
+        return int(await self._link.call("GET", self._keys.reviews_dropped) or 0)
 
     async def count(self) -> int:
         return int(await self._link.call("ZCARD", self._keys.reviews))
@@ -54,13 +80,14 @@ class Reviews:
         """Drops the oldest beyond the cap, and gives how many."""
         oldest = self._waiting(await self._link.call("ZRANGE", self._keys.reviews, 0, -REVIEW_CAP - 1, "WITHSCORES"))
 
-        async def drop(key: bytes, arrived_us: int) -> None:
+        async def drop(key: bytes, arrived_us: int) -> int:
             await self._link.call("PEXPIRE", key, arrived_us // 1000 + remember_ms - now_ms)
-            await self.remove(key)
+            return await self.remove(key)
 
+        dropped = 0
         for at in range(0, len(oldest), _STEP):
-            await asyncio.gather(*[drop(*waiting) for waiting in oldest[at : at + _STEP]])
-        return len(oldest)
+            dropped += sum(await asyncio.gather(*[drop(*waiting) for waiting in oldest[at : at + _STEP]]))
+        return dropped
 
     async def linger(self, key: bytes, now_ms: int, remember_ms: int) -> None:
         """Notes a record that may outlast its entry in its card's index, so that an erasure can still find it."""

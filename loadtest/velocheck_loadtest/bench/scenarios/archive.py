@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from statistics import median
+from urllib.parse import urlencode
 
 import httpx
 import uvloop
@@ -16,7 +17,7 @@ from velocheck.engine import open_engine
 from velocheck.engine.records.archived import Archived
 from velocheck.server.archiving import following
 from velocheck.simulator import Simulator
-from velocheck_loadtest.bench import large_archive
+from velocheck_loadtest.bench import consoles, large_archive
 from velocheck_loadtest.bench.figures import Outcome, Table, Target, ratios
 from velocheck_loadtest.bench.lab import Lab, score_all
 from velocheck_loadtest.bench.open_loop import P50, P99, P999, compare_latencies, drive, latencies, summarise
@@ -24,7 +25,7 @@ from velocheck_loadtest.bench.sides import REDIS_CPU, SERVER_CPU, Side
 from velocheck_loadtest.bench.space import KEYS
 from velocheck_loadtest.bench.workloads import DAY_MS, MONTH_MS
 from velocheck_loadtest.postgres import Postgres
-from velocheck_loadtest.processes import LOOPBACK, RunError, free_ports, private_server
+from velocheck_loadtest.processes import LOOPBACK, RunError, free_ports
 from velocheck_loadtest.traffic import now_ms, payments
 from velocheck_rules import load
 
@@ -77,37 +78,71 @@ def _longest_lag_ms(side: Side, rate: float, seconds: float) -> float:
 
 
 def archive_size(lab: Lab) -> Outcome:
-    """Searches, a month's report and bytes for a decision, with 5,000,000 decisions in the archive."""
-    count, singly, end_ms = lab.sized(5_000_000, 5_000), lab.sized(5_000, 200), now_ms()
+    """Searches, reports, bytes and the console, with 5,000,000 decisions in the archive."""
+    count, singly, end_ms = lab.sized(5_000_000, 5_000), lab.sized(2_000, 200), now_ms()
     real, urls, quiet_urls = _real_decisions(lab, lab.sized(50_000, 1_000)), _databases(lab), _databases(lab)
     lab.say("filling")
     with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
-        list(pool.map(partial(large_archive.fill, real=real, count=count, end_ms=end_ms, batch=3969), urls.values()))
-        list(
-            pool.map(partial(large_archive.fill, real=real, count=singly, end_ms=end_ms, batch=1), quiet_urls.values())
-        )
-    table: Table = {}
-    targets = []
+        for own, size, batch in ((urls, count, 3969), (quiet_urls, singly, 1)):
+            list(pool.map(partial(large_archive.fill, real=real, count=size, end_ms=end_ms, batch=batch), own.values()))
+    outcome = Outcome(
+        f"{len(real):,} decisions of the shipped rules, copied to {count:,} over 30 days with other ids, cards, "
+        "devices and addresses. Each search asks 5 times for a page of 50 over HTTP, with the files in the page cache. "
+        "Each page is opened 3 times in Chromium. Latency is over 4 turns of 10 s on each side."
+    )
     for name, url in urls.items():
-        server = lab.stack.enter_context(private_server(lab.patient_shipped_rules(), archive=url))
-        with httpx.Client(base_url=f"http://{LOOPBACK}:{server.port}/v1", trust_env=False, timeout=60) as client:
-            times = {what: _time_ms(client, "decisions", query) for what, query in _searches(real, end_ms).items()}
-            report_ms = _time_ms(client, "reports/rules", {"from": end_ms - MONTH_MS, "to": end_ms})
-        for what, samples in times.items():
-            table.setdefault(what, {})[f"{name}, ms"] = samples
         size, quiet_size = large_archive.size_of(url) / count, large_archive.size_of(quiet_urls[name]) / singly
-        targets += [
-            Target(f"the slowest search of {count:,} decisions, {name}", max(times.values(), key=median), "ms", 100),
-            Target(f"a month's report on {count:,} decisions, {name}", report_ms, "ms", 2000),
+        outcome.targets += [
             Target(f"an archived decision with its indexes, {name}", [size], "B", 1500),
             Target(f"the same when each is copied by itself, {name}", [quiet_size], "B", 1500),
         ]
-    return Outcome(
-        f"{len(real):,} decisions of the shipped rules, copied to {count:,} over 30 days with other ids, cards, "
-        "devices and addresses. Each search asks 5 times for a page of 50 over HTTP, with the files in the page cache.",
-        table,
-        targets,
+        with lab.apart():
+            read_large(lab, name, url, real, end_ms, outcome)
+    return outcome
+
+
+def read_large(lab: Lab, name: str, url: str, real: list[Archived], end_ms: int, outcome: Outcome) -> None:
+    """Adds one database's figures to the outcome."""
+    side, searches = (
+        lab.velocheck(lab.patient_shipped_rules(), cards=None, warm_up=False, archive=url),
+        _searches(real, end_ms),
     )
+    with httpx.Client(base_url=f"http://{LOOPBACK}:{side.server.port}/v1", trust_env=False, timeout=60) as client:
+        times = {what: _time_ms(client, "decisions", query) for what, query in searches.items()}
+        report_ms = _time_ms(client, "reports/rules", {"from": end_ms - MONTH_MS, "to": end_ms})
+    busy = str(searches["the busiest merchant"]["merchant_id"])
+    pages = consoles.page_times(side.server.port, _pages(busy, str(searches["an id"]["value"])), lab.sized(3, 1))
+    drive(side, 1000, lab.sized(2, 0.1))
+    quiet, polled = consoles.with_and_without(side, busy, lab.sized(4, 1), lab.sized(10, 4)).values()
+    rows = {f"search: {what}": each for what, each in times.items()} | {
+        f"page: {what}": each for what, each in pages.items()
+    }
+    rows |= {"p99.9 at 1,000 a second": [quiet[P999]], "the same with five consoles": [polled[P999]]}
+    for what, samples in rows.items():
+        outcome.table.setdefault(what, {})[f"{name}, ms"] = samples
+    outcome.targets += [
+        Target(f"the slowest search of the large archive, {name}", max(times.values(), key=median), "ms", 100),
+        Target(f"a month's report on it, {name}", report_ms, "ms", 2000),
+        Target(f"the console's slowest page on it, {name}", max(pages.values(), key=median), "ms", 1000),
+        Target(f"p99.9 with five consoles against none, {name}", [polled[P999] / quiet[P999]], "x", 1.5),
+    ]
+
+
+def _pages(merchant: str, payment_id: str) -> dict[str, str]:
+    return {
+        "overview": "overview?span=24h",
+        "feed": "decisions",
+        "search": "decisions?rule=card-burst&label=none",
+        "decision": f"decision?{urlencode({'id': payment_id})}",
+        "busiest merchant": f"key?{urlencode({'field': 'merchant_id', 'value': merchant})}",
+        "open reviews": "reviews",
+        "closed reviews": "reviews?show=closed",
+        "rules, a week": "rules",
+        "rules, a month": "rules?span=30d",
+        "a condition on a month": "rules?span=24h&when=amount_ratio+>+5",
+        "lists": "lists",
+        "audit": "audit",
+    }
 
 
 def _real_decisions(lab: Lab, count: int) -> list[Archived]:
@@ -147,6 +182,7 @@ def _searches(real: list[Archived], end_ms: int) -> dict[str, dict[str, str | in
         "a rule": {"rule": "card-burst"},
         "blocked at the busiest merchant": {"merchant_id": busy, "decision": "block"},
         "a rule and a decision that never meet": {"rule": "card-burst", "decision": "allow"},
+        "known fraud at the busiest merchant": {"merchant_id": busy, "label": "fraud"},
         "one day": day,
         "one day in one country": day | {"field": "country", "value": one["country"]},
     }

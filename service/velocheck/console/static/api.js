@@ -16,9 +16,9 @@ class Exact {
 }
 
 class ApiError extends Error {
-  constructor(status, detail) {
+  constructor(status, detail, field) {
     super(detail);
-    this.status = status;
+    Object.assign(this, { status, field });
   }
 }
 
@@ -29,22 +29,24 @@ function parse(text) {
   return JSON.parse(marked, (_, value) => (typeof value?.[""] === "string" ? new Exact(value[""]) : value));
 }
 
+/** An array repeats its name. */
 export function queryString(values) {
-  const text = new URLSearchParams(Object.entries(values).filter(([, value]) => value != null && value !== ""));
+  const pairs = Object.entries(values).flatMap(([name, value]) => [value].flat().map((each) => [name, each]));
+  const text = new URLSearchParams(pairs.filter(([, value]) => value != null && value !== ""));
   return text.size ? `?${text}` : "";
 }
 
 async function send(method, url, body, key) {
   const headers = {
     ...(key && { Authorization: `Bearer ${key}` }),
-    ...(body && { "Content-Type": "application/json" }),
+    ...(body && { "Content-Type": body instanceof Blob ? "application/octet-stream" : "application/json" }),
   };
   try {
     const signal = AbortSignal.timeout(PATIENCE_MS);
     const response = await fetch(url, {
       method,
       headers,
-      body: body && JSON.stringify(body),
+      body: body instanceof Blob ? body : body && JSON.stringify(body),
       cache: "no-store",
       signal,
     });
@@ -60,11 +62,20 @@ export async function call(method, path, query = {}, body = undefined) {
     const [response, text] = await send(method, `v1/${path}${queryString(query)}`, body, key);
     const reply = text && response.headers.get("Content-Type")?.includes("json") ? parse(text) : null;
     if (response.ok) return reply;
-    // 403 also refuses a foreign Host header, which no key would cure.
-    if (response.status === 401 || (response.status === 403 && key)) await askForKey(key, response.status);
-    else throw new ApiError(response.status, reply?.detail ?? `The server answered ${response.status}.`);
+    // Every role that has a page may read the status. With no key, 403 refuses a foreign Host header.
+    if (response.status === 401 || (response.status === 403 && key && path === "status")) {
+      await askForKey(key, response.status);
+    } else
+      throw new ApiError(response.status, reply?.detail ?? `The server answered ${response.status}.`, reply?.field);
   }
 }
 
 export const get = (path, query) => call("GET", path, query);
-export const post = (path, body) => call("POST", path, {}, body);
+export const post = (path, body, query) => call("POST", path, query, body);
+
+/** The path of one entry of a list, or of one row of a table. */
+export function entryPath(kind, name, entry) {
+  // Browsers resolve these two as path steps even when they are percent-encoded.
+  if (entry === "." || entry === "..") throw new Error(`A browser cannot address the entry "${entry}". Use the API.`);
+  return `${kind}/${encodeURIComponent(name)}/${encodeURIComponent(entry)}`;
+}

@@ -1,24 +1,52 @@
-// The columns of a table of decisions.
+// The columns of a table of decisions, and the links in them.
 
 import { h } from "./dom.js";
 import { dateTime, money, visible } from "./format.js";
-import { badge, datum, link, muted } from "./parts.js";
+import { badge, datum, identifier, link, muted } from "./parts.js";
+import { status } from "./status.js";
 
-export const searchLink = (name, value) =>
-  value == null ? datum(value) : link("decisions", { [name]: value }, datum(value));
+const LATE_MS = 60_000;
+const WOULD = { allow: "allowed", review: "sent to review", challenge: "challenged", block: "blocked" };
+
+export const ruleLink = (rule) => link("decisions", { rule }, datum(rule));
+
+/** An id can be used again, so a payment is named by its time too. */
+export const paymentLink = ({ id, timestamp }) => link("decision", { id, at: timestamp }, identifier(id));
+
+/** The value of a key field leads to its own page. */
+export function valueOf(field, value) {
+  const isKey = value != null && status().key_fields.includes(field);
+  return isKey ? link("key", { field, value }, identifier(value)) : datum(value);
+}
+
+/** What the caller was told and, if an outage made that differ, what the rules would have said. */
+export function outcome({ decision, facts }) {
+  const how = facts.decision === "allow" ? "let through during an outage" : "during an outage";
+  const note = facts.decision !== decision && h("small", null, `${how}; would have been ${WOULD[decision]}`);
+  return [badge(facts.decision), note];
+}
+
+export const labelOf = ({ label }) => label && h("span", { class: "label", "data-kind": label }, label);
+
+function time({ timestamp, received }) {
+  const isLate = Math.abs(Date.parse(received) - Date.parse(timestamp)) > LATE_MS;
+  return [muted(dateTime(timestamp)), isLate && h("small", null, `arrived ${dateTime(received).slice(5)}`)];
+}
 
 function fired({ rules, shadow }) {
   const name = (kind) => (hit) => h("span", { class: kind, title: hit.reason && visible(hit.reason) }, visible(hit.id));
   return [rules.map(name("chip")), shadow.map(name("chip shadow"))];
 }
 
+const party = (title, field) => ({ title, width: "12%", cell: (row) => valueOf(field, row.transaction[field]) });
+
 export const COLUMNS = {
-  time: { title: "Time (UTC)", width: "12.5rem", cell: (row) => muted(dateTime(row.timestamp)) },
-  id: { title: "Transaction", width: "12%", cell: ({ id }) => link("decision", { id }, datum(id)) },
-  decision: { title: "Decision", width: "8rem", cell: (row) => badge(row.decision) },
-  amount: { title: "Amount", width: "10rem", right: true, cell: (row) => money(row.transaction) },
-  card: { title: "Card", width: "12%", cell: (row) => searchLink("card_id", row.transaction.card_id) },
-  merchant: { title: "Merchant", width: "12%", cell: (row) => searchLink("merchant_id", row.transaction.merchant_id) },
+  time: { title: "Time", width: "12.5rem", cell: time },
+  id: { title: "Transaction", width: "12%", cell: paymentLink },
+  decision: { title: "Decision", width: "10.5rem", wrap: true, cell: (row) => [labelOf(row), outcome(row)] },
+  amount: { title: "Amount", width: "9.5rem", right: true, cell: (row) => money(row.transaction) },
+  card: party("Card", "card_id"),
+  merchant: party("Merchant", "merchant_id"),
   score: { title: "Score", width: "4rem", right: true, cell: (row) => (Number(row.score) ? row.score : muted(0)) },
   rules: { title: "Rules", wrap: true, cell: fired },
 };

@@ -1,14 +1,16 @@
 // One decision: why it was made, and what it was made from.
 
 import { get } from "./api.js";
-import { searchLink } from "./columns.js";
+import { labelOf, ruleLink, valueOf } from "./columns.js";
 import { fill, h } from "./dom.js";
-import { feedbackButtons } from "./feedback.js";
+import { Verdicts, author, undoButton, verdictButtons } from "./feedback.js";
 import { dateTime, instant, money, visible } from "./format.js";
 import { region } from "./live.js";
-import { badge, datum, empty, link, muted, outcomeLine, pairs, panel } from "./parts.js";
+import { badge, datum, empty, field, link, muted, needsArchive, outcomeLine, pairs, panel } from "./parts.js";
 import { effect } from "./rules.js";
+import { hasArchive } from "./status.js";
 import { timelinePanel } from "./timeline.js";
+import { viewing } from "./viewers.js";
 
 const WARNINGS = {
   late: "This transaction came late, so its features were read from the history that was still kept.",
@@ -32,7 +34,7 @@ function firedRule(rule, features) {
   return h(
     "article",
     { class: "fired" },
-    h("header", null, h("h3", null, searchLink("rule", rule.id)), effect(rule), rule.shadow && badge("shadow")),
+    h("header", null, h("h3", null, ruleLink(rule.id)), effect(rule), rule.shadow && badge("shadow")),
     (rule.reason ?? rule.description) && h("p", null, h("bdi", null, visible(rule.reason ?? rule.description))),
     pairs(rows.filter(Boolean)),
   );
@@ -41,7 +43,7 @@ function firedRule(rule, features) {
 function transactionPanel({ transaction }) {
   const value = (name, content) => {
     if (Array.isArray(content)) return content.length ? h("ul", null, content.map(item)) : muted("no items");
-    return name === "card_id" || name === "merchant_id" ? searchLink(name, content) : datum(content);
+    return valueOf(name, content);
   };
   const item = (fields) => h("li", null, spelt(fields));
   return panel(
@@ -51,9 +53,11 @@ function transactionPanel({ transaction }) {
   );
 }
 
-function report({ at, by, facts, rules }) {
+function report({ at, by, facts: { fraud, ...others }, rules, note, undo }) {
+  const label = fraud === undefined ? null : labelOf({ label: fraud === null ? "no label" : fraud ? "fraud" : "fine" });
   const fired = rules?.length > 0 && `, fired ${rules.join(", ")}`;
-  return h("li", null, spelt(facts), muted(dateTime(at), by && [" by ", datum(by)], fired));
+  const details = h("small", null, author({ by }), `, ${dateTime(at)}`, fired);
+  return h("li", null, undo && "undone, back to ", label, spelt(others), note && datum(note), details);
 }
 
 function lookupsPanel(lookups) {
@@ -63,21 +67,24 @@ function lookupsPanel(lookups) {
 
 function factsPanel(decision) {
   const outcome = outcomeLine();
-  const facts = h("div");
-  const show = ({ facts: values, reports }) =>
-    fill(
-      facts,
-      pairs([
-        ...Object.keys(values)
-          .filter((name) => name !== "decision")
-          .map((name) => [name, datum(values[name])]),
-        ...(reports ? [["reports", reports.length ? h("ul", null, reports.map(report)) : muted("none yet")]] : []),
-      ]),
-    );
-  const reread = async () => show((await get("explanation", { id: decision.id })).decision);
+  const [facts, buttons] = [h("div"), h("div", { class: "foot" })];
+  const note = field("Note", { maxlength: 1024, placeholder: "optional, kept with the verdict" });
+  const verdicts = new Verdicts(async () =>
+    show((await get("explanation", { id: decision.id, at: decision.timestamp })).decision),
+  );
+  const show = (now) => {
+    const { decision: _told, fraud: _fraud, ...values } = now.facts;
+    const rows = Object.entries(values).map(([name, value]) => [name, datum(value)]);
+    const history = now.reports?.length > 0 && h("ul", { class: "history" }, now.reports.map(report));
+    fill(facts, pairs([["label", labelOf(now) ?? muted("never looked at")], ...rows]), history);
+    const marks = verdictButtons(now, verdicts, outcome, note.querySelector("input"));
+    fill(buttons, h("span", { class: "first" }, undoButton(now, verdicts, outcome)), muted("Mark as"), marks);
+  };
   show(decision);
-  const buttons = h("div", { class: "foot" }, muted("Mark as"), feedbackButtons(decision, outcome, reread));
-  return panel("Feedback", null, facts, buttons, outcome);
+  const noting = hasArchive()
+    ? h("div", { class: "toolbar ruled" }, note)
+    : needsArchive("reports keep no author, time or note.");
+  return panel("Feedback", null, facts, noting, buttons, outcome);
 }
 
 function featuresPanel(features) {
@@ -85,25 +92,26 @@ function featuresPanel(features) {
   return h("div", { class: "features" }, panel("Features", "as they were read", pairs(features.map(row))));
 }
 
-function explained({ decision, summary, rules, features, lookups }) {
+function explained({ decision, summary, rules, features, lookups }, viewers) {
   const title = h(
     "h1",
     null,
-    badge(decision.decision),
+    badge(decision.facts.decision),
     money(decision.transaction),
     h("span", { class: "muted" }, datum(decision.id)),
   );
-  const facts = muted(`${instant(decision.timestamp)} UTC · score ${decision.score} · rule set ${decision.ruleset}`);
+  const facts = muted(`${instant(decision.timestamp)} · score ${decision.score} · rule set ${decision.ruleset}`);
   const why = panel(
     "Why",
     null,
-    h("p", { class: "summary" }, summary),
+    h("p", { class: decision.facts.decision === decision.decision ? "summary" : "notice warn" }, summary),
     rules.map((rule) => firedRule(rule, features)),
   );
   return h(
     "div",
     { class: "stack" },
     h("div", { class: "heading" }, title, facts),
+    viewers,
     decision.warnings.map((warning) => h("div", { class: "notice warn" }, WARNINGS[warning] ?? warning)),
     h(
       "div",
@@ -112,8 +120,8 @@ function explained({ decision, summary, rules, features, lookups }) {
       h(
         "div",
         { class: "stack" },
-        transactionPanel(decision),
         factsPanel(decision),
+        transactionPanel(decision),
         lookupsPanel(lookups),
         featuresPanel(features),
       ),
@@ -121,17 +129,14 @@ function explained({ decision, summary, rules, features, lookups }) {
   );
 }
 
-export function decisionPage({ id }) {
+export function decisionPage({ id, at }, signal) {
+  const viewers = viewing(id, signal);
   return region(async () => {
     try {
-      return explained(await get("explanation", { id }));
+      return explained(await get("explanation", { id, at }), viewers);
     } catch (error) {
       if (error.status !== 404) throw error;
-      const hint = [
-        datum(id),
-        " was never scored, or is no longer kept. ",
-        link("decisions", {}, "Back to decisions"),
-      ];
+      const hint = [datum(id), " was never scored, or is no longer kept. ", link("decisions", {}, "Back to decisions")];
       return h("section", { class: "panel" }, empty("No decision with this id is remembered.", hint));
     }
   });

@@ -1,53 +1,60 @@
 // The live feed of decisions, and search.
 
+import { get } from "./api.js";
 import { COLUMNS } from "./columns.js";
 import { h } from "./dom.js";
+import { apiQuery, isSearch, searchForm } from "./filters.js";
 import { region } from "./live.js";
 import { Pager } from "./paging.js";
-import { address, choice, empty, field, form, heading, link, table } from "./parts.js";
+import { empty, heading, muted, needsArchive, table } from "./parts.js";
+import { hasArchive } from "./status.js";
+import { totalOf } from "./summary.js";
 
 const ROWS = 25;
-const DECISIONS = ["allow", "review", "challenge", "block"];
 
-function searchForm({ card_id, merchant_id, decision, rule }, again) {
-  const submit = ({ id, ...filters }) => {
-    const target = id ? address("decision", { id }) : address("decisions", filters);
-    if (target === location.hash) again();
-    else location.hash = target;
-  };
-  return form(
-    submit,
-    field("Transaction id", { name: "id" }),
-    field("Card", { name: "card_id", value: card_id }),
-    field("Merchant", { name: "merchant_id", value: merchant_id }),
-    field("Rule", { name: "rule", value: rule }),
-    choice("Decision", { name: "decision" }, [["", "any"], ...DECISIONS.map((name) => [name, name])], decision),
-    h("button", { class: "primary" }, "Search"),
-    (card_id || merchant_id || decision || rule) && link("decisions", {}, "Clear"),
-  );
-}
+export const onlyRemembered = () =>
+  !hasArchive() && needsArchive("only the decisions that Redis still remembers are here, and searching them is slow.");
 
 function nothing(searching, pager) {
   if (!pager.atEnd) return empty("No match among the decisions searched so far.", "Older goes on searching.");
-  if (searching) return empty("No remembered decision matches.", "Ids are compared exactly, including their case.");
+  if (searching) return empty("No decision matches.", "Values are compared exactly, including their case.");
   return empty("No decisions yet.", "They appear here as transactions are scored.");
 }
 
-export function decisionsPage({ card_id, merchant_id, decision, rule }, signal) {
-  const filters = { card_id, merchant_id, decision, rule };
-  const searching = Object.values(filters).some(Boolean);
-  const pager = new Pager("decisions", filters, "decisions", ROWS);
-  const live = h("input", { type: "checkbox", checked: true });
-
+/** The decisions that match the search in a page's address. */
+export function matches(page, state, { query = apiQuery(state), columns = Object.values(COLUMNS), ...polling } = {}) {
+  const pager = new Pager({ path: "decisions", query, field: "decisions", size: ROWS, page, state });
   const draw = async () => {
     const rows = await pager.read();
-    const found = rows.length ? table(Object.values(COLUMNS), rows) : nothing(searching, pager);
-    return [found, pager.buttons("Newer", "Older", () => results.reload())];
+    const found = rows.length ? table(columns, rows) : nothing(isSearch(state), pager);
+    return [found, pager.buttons("Newer", "Older", rows.length > 0 && "The latest to arrive come first.")];
   };
-  // A search may scan many decisions, so only the plain feed repeats. It holds still under the pointer or the focus.
-  const held = () => !live.checked || !pager.atStart || results.querySelector("table:hover, table:focus-within");
-  const results = region(draw, searching ? {} : { signal, everyMs: 2000, held });
+  return region(draw, pager.atStart ? polling : {});
+}
 
-  const toggle = !searching && h("label", { class: "inline" }, live, "Live");
-  return [heading("Decisions", toggle), h("section", { class: "panel" }, searchForm(filters, results.reload), results)];
+/** How many there are. A failure is left for the list to show. */
+export function total(query, noun, plural) {
+  const element = muted();
+  element.reload = () =>
+    get("summary", query).then(
+      (summary) => (element.textContent = totalOf(summary, noun, plural)),
+      () => (element.textContent = ""),
+    );
+  element.reload();
+  return element;
+}
+
+export function decisionsPage(state, signal) {
+  const searching = isSearch(state);
+  const live = h("input", { type: "checkbox", checked: true });
+  // A search may scan many decisions, so only the plain feed repeats. It holds still under the pointer or the focus.
+  const held = () => !live.checked || results.querySelector("table:hover, table:focus-within");
+  const results = matches("decisions", state, searching ? {} : { signal, everyMs: 2000, held });
+  const note = searching ? total(apiQuery(state), "match", "matches") : h("label", { class: "inline" }, live, "Live");
+  const again = () => [results, note].forEach((part) => part.reload?.());
+  return [
+    heading("Decisions", note),
+    onlyRemembered(),
+    h("section", { class: "panel" }, searchForm("decisions", state, again, { byId: true }), results),
+  ];
 }

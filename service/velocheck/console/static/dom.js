@@ -27,12 +27,13 @@ export function svg(tag, attributes, ...children) {
 }
 
 const FOCUSABLE = "a[href], button, input, select, summary";
+const nameOf = (control) => control.getAttribute("href") ?? control.ariaLabel ?? (control.name || control.textContent);
 
-/** Replaces an element's content. Keyboard focus stays on the control that has the same place. */
+/** Replaces an element's content. Keyboard focus stays on a control that is still there, and never moves to another. */
 export function fill(element, ...children) {
-  const place = [...element.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement);
+  const focused = [...element.querySelectorAll(FOCUSABLE)].find((control) => control === document.activeElement);
   element.replaceChildren(...nodes(children));
-  if (place < 0) return;
-  const controls = element.querySelectorAll(FOCUSABLE);
-  controls[Math.min(place, controls.length - 1)]?.focus({ preventScroll: true });
+  if (!focused) return;
+  const controls = [...element.querySelectorAll(FOCUSABLE)];
+  controls.find((control) => nameOf(control) === nameOf(focused))?.focus({ preventScroll: true });
 }

@@ -1,4 +1,6 @@
-// Values as text. Money is formatted as a string of digits and never passes through a float. Times are UTC.
+// Values as text. Money is formatted as a string of digits and never passes through a float.
+
+import { wallTime } from "./zone.js";
 
 const INVISIBLE = /[\p{Cc}\u00ad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff]/gu;
 
@@ -7,14 +9,18 @@ export function visible(text) {
   return String(text).replace(INVISIBLE, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
 
+/** What was typed or pasted, without the spaces and invisible marks that came with it. */
+export const trimmed = (text) => text.replace(/^[\s\p{Cf}]+|[\s\p{Cf}]+$/gu, "");
+
 export const count = (number) => number.toLocaleString("en-US");
 
-export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const counted = (number, noun, plural = `${noun}s`) => `${count(number)} ${number === 1 ? noun : plural}`;
 
 export function share(part, whole) {
   if (!whole) return "–";
   const percent = (100 * part) / whole;
   if (part > 0 && percent < 0.01) return "<0.01%";
+  if (part === whole) return "100%";
   if (part < whole && percent > 99.99) return ">99.99%";
   return `${percent.toFixed(2)}%`;
 }
@@ -36,7 +42,7 @@ export function milliseconds(value) {
   return value == null ? "–" : `${count(Number(Number(value).toPrecision(value < 100 ? 2 : 3)))} ms`;
 }
 
-export const dateTime = (timestamp) => `${timestamp.slice(0, 10)} ${timestamp.slice(11, 19)}`;
+export const dateTime = (timestamp) => wallTime(timestamp).replace("T", " ");
 
 export const instant = (timestamp) => dateTime(timestamp) + timestamp.slice(19, 23);
 

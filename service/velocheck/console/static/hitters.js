@@ -1,25 +1,24 @@
 // The most frequent values of an approx_frequency feature.
 
 import { get } from "./api.js";
+import { valueOf } from "./columns.js";
 import { h } from "./dom.js";
-import { count } from "./format.js";
+import { count, duration } from "./format.js";
 import { region } from "./live.js";
-import { choice, datum, empty, field, form, link, meter, panel, table } from "./parts.js";
+import { choice, empty, field, form, meter, muted, panel, table } from "./parts.js";
+import { SPANS } from "./span.js";
 import { onNewRules, status } from "./status.js";
 
 const MOST = 7;
-const SEARCHABLE = ["card_id", "merchant_id"];
 
 async function ranking({ feature, of, by }, key) {
   if (by.some((name) => !key[name]))
     return empty(`This feature is kept for each ${by.join(" and ")}.`, "Give one above.");
   const { top } = await get(`top/${encodeURIComponent(feature)}`, { ...key, limit: MOST });
   if (!top.length) return empty("Nothing in this feature's window yet.");
-  const name = ({ value }) =>
-    SEARCHABLE.includes(of) ? link("decisions", { [of]: value }, datum(value)) : datum(value);
   return table(
     [
-      { title: of, cell: name },
+      { title: of, cell: ({ value }) => valueOf(of, value) },
       { title: "", width: "30%", cell: (row) => meter(row.count, top[0].count) },
       { title: "Events", width: "6rem", right: true, cell: (row) => count(row.count) },
     ],
@@ -27,12 +26,13 @@ async function ranking({ feature, of, by }, key) {
   );
 }
 
-export function heavyHitters(signal) {
+export function heavyHitters(span, signal) {
+  const misfit = ({ window_ms }) => Math.abs(Math.log((window_ms ?? 1) / SPANS[span].ms));
   let chosen = null;
   let polling = new AbortController();
 
   const body = region(async () => {
-    const features = (await status()).heavy_hitters.toSorted((a, b) => a.by.length - b.by.length);
+    const features = status().heavy_hitters.toSorted((a, b) => a.by.length - b.by.length || misfit(a) - misfit(b));
     polling.abort();
     polling = new AbortController();
     if (!features.length) {
@@ -60,7 +60,9 @@ export function heavyHitters(signal) {
       current.feature,
     );
     const keyFields = current.by.map((name) => field(name, { name, required: true }));
-    return [form(submit, picker, keyFields, keyFields.length > 0 && h("button", null, "Show")), ranks];
+    const own = current.window_ms ? `the last ${duration(current.window_ms)}` : "its own window";
+    const note = current.window_ms !== SPANS[span].ms && muted(`It counts ${own}, whatever the span.`);
+    return [form(submit, picker, keyFields, keyFields.length > 0 && h("button", null, "Show"), note), ranks];
   });
   onNewRules(signal, body.reload);
   return panel("Heavy hitters", "estimates, never too low", body);

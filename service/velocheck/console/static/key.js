@@ -1,10 +1,14 @@
-// The admin key: asked for when the server wants one, and kept for the life of the tab.
+// The user's key: asked for when the server wants one, kept for the life of the tab, and handed to new tabs.
 
 const STORED = "velocheck.key";
-const REFUSALS = { 401: "The server does not know that key.", 403: "That is not an analyst's or an admin's key." };
+const REFUSALS = { 401: "The server does not know that key.", 403: "That key's role cannot use the console." };
+const OTHER_TABS_MS = 300;
+
 const dialog = document.getElementById("key-dialog");
 const form = dialog.querySelector("form");
 const forget = document.getElementById("forget-key");
+const error = document.getElementById("key-error");
+const tabs = new BroadcastChannel(STORED);
 let entered = null;
 
 export const currentKey = () => sessionStorage.getItem(STORED);
@@ -14,26 +18,47 @@ export async function askForKey(refused, status) {
   if (refused !== currentKey()) return;
   if (!entered) {
     entered = Promise.withResolvers();
-    document.getElementById("key-error").textContent = refused ? REFUSALS[status] : "";
-    dialog.showModal();
+    error.textContent = refused ? REFUSALS[status] : "";
+    if (refused) dialog.showModal();
+    else {
+      tabs.postMessage({ asks: true });
+      setTimeout(() => entered && dialog.showModal(), OTHER_TABS_MS);
+    }
   }
   await entered.promise;
 }
 
-form.addEventListener("submit", (event) => {
-  event.preventDefault();
-  sessionStorage.setItem(STORED, form.elements.key.value.trim());
-  form.reset();
+function take(key) {
+  sessionStorage.setItem(STORED, key);
   forget.hidden = false;
-  entered.resolve();
+  entered?.resolve();
   entered = null;
   dialog.close();
+}
+
+function drop() {
+  sessionStorage.removeItem(STORED);
+  location.reload();
+}
+
+tabs.addEventListener("message", ({ data }) => {
+  if (data.asks && currentKey()) tabs.postMessage({ key: currentKey() });
+  else if (data.key && !currentKey()) take(data.key);
+  else if (data.forgets) drop();
+});
+
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  const key = form.elements.key.value.replace(/^\s*(Authorization:\s*)?(Bearer\s+)?/i, "").trim();
+  form.reset();
+  if (/^[!-~]+$/.test(key)) take(key);
+  else error.textContent = "A key is one word, with no spaces or accents.";
 });
 
 dialog.addEventListener("close", () => entered && !dialog.open && dialog.showModal());
 
 forget.hidden = !currentKey();
 forget.addEventListener("click", () => {
-  sessionStorage.removeItem(STORED);
-  location.reload();
+  tabs.postMessage({ forgets: true });
+  drop();
 });

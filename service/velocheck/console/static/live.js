@@ -3,6 +3,8 @@
 import { fill, h } from "./dom.js";
 import { empty, failure } from "./parts.js";
 
+const RETRY_MS = 2000;
+
 async function rest(ms) {
   await new Promise((resolve) => setTimeout(resolve, ms));
   while (document.hidden) {
@@ -19,13 +21,14 @@ export async function poll(signal, everyMs, task) {
 
 /**
  * An element that shows what `draw` resolves to; `element.reload()` draws it again. With `everyMs` it does so by
- * itself until `signal` aborts, except while `held()` or while text in it is selected. A failure is shown above
- * the last good content, which is dimmed.
+ * itself until `signal` aborts, except while `held()` or while text in it is selected, and then it says so. A failure
+ * is shown above the last good content, which is dimmed. One that an outage caused is tried again.
  */
 export function region(draw, { signal, everyMs, held } = {}) {
   const problem = h("div");
   const content = h("div", null, empty("Loading…"));
-  const element = h("div", null, problem, content);
+  const paused = h("span", { class: "paused", hidden: true }, "Paused while you are here");
+  const element = h("div", { class: "region" }, problem, content, paused);
   let newest = 0;
   let drawn = false;
 
@@ -38,16 +41,24 @@ export function region(draw, { signal, everyMs, held } = {}) {
       content.className = "";
       fill(content, children);
       fill(problem);
+      paused.hidden = true;
     } catch (error) {
       if (turn !== newest) return;
       if (drawn) content.className = "stale";
       else fill(content);
       fill(problem, failure(error, element.reload));
+      if (!everyMs && [0, 503].includes(error.status)) {
+        rest(RETRY_MS).then(() => turn === newest && element.isConnected && element.reload());
+      }
     }
   };
 
   const selected = () => !getSelection().isCollapsed && element.contains(getSelection().anchorNode);
-  if (everyMs) poll(signal, everyMs, () => (drawn && (held?.() || selected()) ? null : element.reload()));
+  const refresh = () => {
+    paused.hidden = !(drawn && (held?.() || selected()));
+    return paused.hidden ? element.reload() : null;
+  };
+  if (everyMs) poll(signal, everyMs, refresh);
   else element.reload();
   return element;
 }

@@ -2,51 +2,70 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
+import { address, muted } from "./parts.js";
 
 const MOST_REQUESTS = 10;
 
 export class Pager {
-  #starts = [null];
+  #starts;
   #next = null;
 
-  /** `field` names the array in the route's reply. */
-  constructor(path, query, field, size) {
-    Object.assign(this, { path, query, field, size });
+  /**
+   * `field` names the array in the route's reply. `page` and `state` are the console's page and its address, whose
+   * `after` holds the cursor at which each screen so far began.
+   */
+  constructor({ path, query, field, size, page, state }) {
+    Object.assign(this, { path, query, field, size, page, state });
+    this.#starts = state.after?.split(",") ?? [];
   }
 
   get atStart() {
-    return this.#starts.length === 1;
+    return this.#starts.length === 0;
   }
 
   get atEnd() {
     return this.#next === null;
   }
 
-  async read(mostRequests = MOST_REQUESTS) {
-    const items = [];
-    const start = this.#starts.at(-1);
-    let cursor = start;
-    for (let request = 0; request < mostRequests; request++) {
-      const page = await get(this.path, { ...this.query, cursor, limit: this.size - items.length });
-      items.push(...page[this.field]);
-      cursor = page.cursor;
-      if (cursor === null || items.length >= this.size) break;
+  /** It looks one row ahead, so that the last screen is known to be the last. One that has emptied goes back. */
+  async read() {
+    const { items, cursor } = await this.#take(this.#starts.at(-1), this.size);
+    const ahead = cursor !== null && items.length > 0 && (await this.#take(cursor, 1));
+    this.#next = ahead && ahead.cursor === null && !ahead.items.length ? null : cursor;
+    if (!items.length && this.atEnd && !this.atStart && location.hash.startsWith(`#/${this.page}?`)) {
+      location.replace(this.#addressOf(this.#starts.slice(0, -1)));
     }
-    if (start === this.#starts.at(-1)) this.#next = cursor;
     return items;
   }
 
-  buttons(backLabel, onLabel, reload) {
-    if (this.atStart && this.atEnd) return null;
-    const turn = (starts) => () => {
-      this.#starts = starts;
-      reload();
-    };
+  buttons(backLabel, onLabel, note) {
+    if (this.atStart && this.atEnd && !note) return null;
+    const turn = (starts) => () => (location.hash = this.#addressOf(starts));
+    const turns = [
+      muted(`Page ${this.#starts.length + 1}`),
+      h("button", { disabled: this.atStart, onclick: turn(this.#starts.slice(0, -1)) }, backLabel),
+      h("button", { disabled: this.atEnd, onclick: turn([...this.#starts, this.#next]) }, onLabel),
+    ];
     return h(
       "div",
       { class: "foot" },
-      h("button", { disabled: this.atStart, onclick: turn(this.#starts.slice(0, -1)) }, backLabel),
-      h("button", { disabled: this.atEnd, onclick: turn([...this.#starts, this.#next]) }, onLabel),
+      h("span", { class: "muted first" }, note),
+      !(this.atStart && this.atEnd) && turns,
     );
+  }
+
+  #addressOf(starts) {
+    return address(this.page, { ...this.state, after: starts.join(",") });
+  }
+
+  async #take(cursor, size) {
+    const items = [];
+    for (let request = 0; request < MOST_REQUESTS; request++) {
+      this.reply = await get(this.path, { ...this.query, cursor, limit: size - items.length });
+      items.push(...this.reply[this.field]);
+      cursor = this.reply.cursor;
+      if (cursor === null || items.length >= size) break;
+    }
+    return { items, cursor };
   }
 }

@@ -2,7 +2,7 @@
 
 import { queryString } from "./api.js";
 import { fill, h } from "./dom.js";
-import { visible } from "./format.js";
+import { trimmed, visible } from "./format.js";
 
 export const address = (page, query = {}) => `#/${page}${queryString(query)}`;
 
@@ -13,6 +13,16 @@ export const muted = (...children) => h("span", { class: "muted" }, children);
 /** A value from outside. It is cut to its column, and cannot change the direction of its neighbours. */
 export function datum(value) {
   return value == null ? muted("–") : h("bdi", { title: visible(value) }, visible(value));
+}
+
+const TAIL = 6;
+
+/** An id. Where it must be cut, its middle goes, since ids often differ only at their ends. */
+export function identifier(value) {
+  const characters = [...visible(value)];
+  const cut = Math.max(characters.length - TAIL, 0);
+  const part = (from, to) => h("span", null, characters.slice(from, to).join(""));
+  return h("bdi", { class: "id", title: visible(value) }, part(0, cut), part(cut));
 }
 
 export const badge = (word) => h("span", { class: "badge", "data-kind": word }, word);
@@ -40,7 +50,7 @@ export function table(columns, rows, rowClass = () => null) {
     h(
       "tr",
       { class: rowClass(row) },
-      columns.map((column) => h("td", { class: classes(column) }, column.cell(row))),
+      columns.map((column) => h("td", { class: classes(column), "data-title": column.title }, column.cell(row))),
     );
   const element = h(
     "table",
@@ -49,6 +59,27 @@ export function table(columns, rows, rowClass = () => null) {
     h("tbody", null, rows.map(line)),
   );
   return h("div", { class: columns.length > 4 ? "table wide" : "table" }, element);
+}
+
+/** Links of which one is current. `options` are `[address, text, whether it is current]`. */
+export function segments(label, options) {
+  const option = ([href, text, current]) => h("a", { href, "aria-current": current && "true" }, text);
+  return h("div", { class: "segments", role: "group", "aria-label": label }, options.map(option));
+}
+
+export function tile(label, value, note, kind) {
+  const name = h("span", { class: "muted" }, label);
+  return h("div", { class: "tile" }, name, h("strong", { class: kind }, value), h("span", { class: "muted" }, note));
+}
+
+/** Says what a server with no archive cannot show. */
+export const needsArchive = (what) => h("div", { class: "notice plain" }, `This server has no archive, so ${what}`);
+
+/** After the first half of a double click or a held key, another row's button may be in this one's place. */
+export function button(text, action, attributes) {
+  const onclick = (event) => event.detail < 2 && action();
+  const onkeydown = (event) => event.repeat && event.key === "Enter" && event.preventDefault();
+  return h("button", { type: "button", onclick, onkeydown, ...attributes }, text);
 }
 
 export function pairs(entries) {
@@ -68,21 +99,29 @@ export function choice(label, attributes, options, chosen) {
   return h("label", null, label, h("select", attributes, options.map(option)));
 }
 
-/** `submit` is given the fields' values by name. */
+/** `submit` is given the fields' values by name, trimmed. */
 export function form(submit, ...children) {
   const onsubmit = (event) => {
     event.preventDefault();
-    submit(Object.fromEntries(new FormData(event.target)));
+    const values = [...new FormData(event.target)].filter(([, value]) => typeof value === "string");
+    submit(Object.fromEntries(values.map(([name, value]) => [name, trimmed(value)])));
   };
   return h("form", { class: "toolbar", onsubmit }, children);
 }
 
-/** A line that reports how an action ended: `outcome.of(action)` shows what it resolves to, or its failure. */
-export function outcomeLine() {
-  const element = h("div", { role: "status" });
+/**
+ * A line that reports how an action ended: `outcome.of(action)` shows what it resolves to, or its failure. That is
+ * `{text, buttons?, warns?}`. The line takes the focus, so that no key press can repeat the action on another row.
+ */
+export function outcomeLine(kind) {
+  const element = h("div", { role: "status", class: kind, tabindex: -1 });
   element.of = async (action) => {
+    element.focus({ preventScroll: true });
     try {
-      fill(element, h("div", { class: "notice" }, h("span", null, await action())));
+      const { text, buttons = [], warns } = await action();
+      const choices = buttons.filter(Boolean).map(([label, next]) => button(label, () => element.of(next)));
+      const notice = [h("span", null, text), h("span", { class: "buttons" }, choices)];
+      fill(element, h("div", { class: warns ? "notice warn" : "notice" }, notice));
     } catch (error) {
       fill(element, failure(error));
     }

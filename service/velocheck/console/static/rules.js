@@ -1,47 +1,117 @@
 // The active rule set, with how often each rule fired. Rules are changed in their files, never here.
 
 import { get } from "./api.js";
-import { searchLink } from "./columns.js";
-import { h } from "./dom.js";
-import { count, dateTime, duration, share, visible } from "./format.js";
+import { legend, smallBars } from "./charts.js";
+import { ruleLink } from "./columns.js";
+import { fill, h } from "./dom.js";
+import { count, counted, dateTime, duration, visible } from "./format.js";
 import { region } from "./live.js";
-import { badge, empty, heading, muted, panel, table } from "./parts.js";
-import { SPANS, chosenSpan, decided, spanPicker } from "./span.js";
-import { activeRules, onNewRules } from "./status.js";
+import { address, badge, empty, heading, link, muted, needsArchive, panel, table } from "./parts.js";
+import { RECENT, SPANS, periodOf, spanPicker } from "./span.js";
+import { activeRules, hasArchive, onNewRules } from "./status.js";
 import { trialPanel } from "./trial.js";
 
-export function effect({ action, score, final, stage, rollout, tags = [] }) {
+const PARTS = ["fraud", "fine", "unlabelled"];
+
+export function effect({ action, score, final, stage, rollout, notify, tags = [] }) {
   const chip = (text) => h("span", { class: "chip" }, visible(text));
   const points = Number(score) !== 0 && chip(`score ${score > 0 ? "+" : ""}${score}`);
-  const marks = [final && "final", stage && "on feedback", rollout != null && `live for ${rollout}%`, ...tags];
+  const marks = [
+    final && "final",
+    stage && "on feedback",
+    rollout != null && `live for ${rollout}%`,
+    notify && "notifies",
+    ...tags,
+  ];
   return h("span", { class: "buttons" }, action && badge(action), points, marks.filter(Boolean).map(chip));
 }
 
-async function ruleTable(span) {
-  // The rules can be read while Redis is down, although their counts cannot.
-  const [{ rules, thresholds }, stats] = await Promise.all([activeRules(), get("stats", { span }).catch(() => null)]);
-  const live = new Map(Object.entries(stats?.rules ?? {}));
-  const shadow = new Map(Object.entries(stats?.shadow ?? {}));
-  const hits = (counts) => (rule) => (counts.has(rule.id) ? count(counts.get(rule.id)) : muted(stats ? 0 : "–"));
-  const ofTraffic = ({ id }) => muted(share((live.get(id) ?? 0) + (shadow.get(id) ?? 0), stats && decided(stats)));
-  const condition = (rule) => [
-    h("code", null, rule.when),
-    rule.description && h("div", { class: "muted" }, rule.description),
+/** With no span chosen, the shortest that holds all of the last week's hits. */
+async function readReport(chosen) {
+  const read = (span) => get("reports/rules", { ...periodOf(span), steps: SPANS[span].steps });
+  let span = chosen ?? "7d";
+  let report = await read(span);
+  for (const shorter of chosen ? [] : ["24h", "1h"]) {
+    const older = SPANS[span].steps * (1 - SPANS[shorter].ms / SPANS[span].ms) - 1;
+    if (report.rules.some(({ series }) => series.hits.slice(0, Math.floor(older)).some(Boolean))) break;
+    report = await read((span = shorter));
+  }
+  return { span, report, results: report.rules };
+}
+
+/** Redis knows only how often each rule fired. The rules can be read even while it is down. */
+async function readCounts(span) {
+  const stats = await get("stats", { span }).catch(() => null);
+  const side = (counts, shadow) => Object.entries(counts).map(([id, hits]) => ({ id, shadow, hits }));
+  return { span, results: stats && [...side(stats.rules, false), ...side(stats.shadow, true)] };
+}
+
+/** A row for each side of each rule, the live one first. A rule that has been removed comes last. */
+function sidesOf(rules, results) {
+  const gone = [...new Set(results?.map(({ id }) => id))].filter((id) => !rules.some((rule) => rule.id === id));
+  return [...rules, ...gone.map((id) => ({ id, mode: "removed", score: 0 }))].flatMap((rule) => {
+    const own = (results ?? []).filter(({ id }) => id === rule.id).sort((a, b) => a.shadow - b.shadow);
+    const sides = own.length
+      ? own
+      : [{ shadow: rule.mode === "shadow", hits: results && !(hasArchive() && rule.stage) ? 0 : null }];
+    return sides.map((side, at) => ({ ...side, rule, isFirst: at === 0 }));
+  });
+}
+
+function overTime({ rule, series }, { from }, span) {
+  if (!series?.hits.some(Boolean)) return null;
+  const stepMs = SPANS[span].ms / SPANS[span].steps;
+  const bucket = (hits, at) => {
+    const [fraud, fine] = [series.frauds[at], series.cleared[at]];
+    return {
+      start: new Date(Date.parse(from) + at * stepMs).toISOString(),
+      decisions: { fraud, fine, unlabelled: hits - fraud - fine },
+    };
+  };
+  const href = (start, to, part) =>
+    address("decisions", { rule: rule.id, label: part === "unlabelled" ? "none" : part, from: start, to });
+  return smallBars(`Hits of ${rule.id} over time`, series.hits.map(bucket), stepMs / 1000, PARTS, href);
+}
+
+function ruleTable({ rules, thresholds }, { span, report, results }) {
+  const { from, to } = report ?? periodOf(span);
+  const number = (name, label) => (row) =>
+    row[name] ? link("decisions", { rule: row.rule.id, label, from, to }, count(row[name])) : muted(row[name] ?? "–");
+  const about = ({ rule, isFirst }) =>
+    isFirst && [
+      h("div", { class: "buttons" }, ruleLink(rule.id), effect(rule)),
+      rule.when && h("div", null, h("code", null, rule.when)),
+      rule.description && h("small", null, rule.description),
+    ];
+  const side = ({ rule, shadow }) =>
+    ["off", "removed"].includes(rule.mode) ? badge(rule.mode) : shadow ? badge("shadow") : muted("live");
+  const figure = (title, cell) => ({ title, width: "5rem", right: true, cell });
+  const columns = [
+    { title: "Rule", wrap: true, cell: about },
+    { title: "Side", width: "6.5rem", cell: side },
+    report && { title: "Over time", width: "15rem", cell: (row) => overTime(row, report, span) },
+    figure("Hits", number("hits")),
+    report && [
+      figure("Fraud", number("frauds", "fraud")),
+      figure("Fine", number("cleared", "fine")),
+      figure("Alone", (row) => muted(row.alone == null ? "–" : count(row.alone))),
+    ],
   ];
   const limits = Object.entries(thresholds).map(([decision, score]) =>
     h("span", null, badge(decision), ` from ${score}`),
   );
-  const columns = [
-    { title: "Rule", width: "15rem", cell: (rule) => searchLink("rule", rule.id) },
-    { title: "Mode", width: "6.5rem", cell: (rule) => (rule.mode === "live" ? muted("live") : badge(rule.mode)) },
-    { title: "Effect", width: "10rem", wrap: true, cell: effect },
-    { title: "Condition", wrap: true, cell: condition },
-    { title: "Live hits", width: "6rem", right: true, cell: hits(live) },
-    { title: "Shadow hits", width: "7rem", right: true, cell: hits(shadow) },
-    { title: "Share", width: "5.5rem", right: true, cell: ofTraffic },
+  const frauds = report && [
+    link("decisions", { label: "fraud", from, to }, counted(report.frauds, "known fraud")),
+    ` in the last ${SPANS[span].words}. No live rule fired on ${count(report.missed)} of them. `,
+    muted(
+      "Blocked payments seldom get labels, so a blocking rule's frauds are undercounted. Alone means that no other live rule fired.",
+    ),
   ];
   return [
-    table(columns, rules),
+    report
+      ? h("div", { class: "body" }, h("p", null, frauds), legend(PARTS.map((part) => [part, part])))
+      : needsArchive("it cannot say which hits were fraud."),
+    table(columns.flat().filter(Boolean), sidesOf(rules, results), (row) => !row.isFirst && "continued"),
     limits.length > 0 && h("div", { class: "foot start" }, muted("Score thresholds"), limits),
   ];
 }
@@ -51,7 +121,7 @@ async function warmingTable() {
   if (!rows.length) return empty("Every feature has a full window of history.");
   const columns = [
     { title: "Feature", cell: ([name]) => h("code", null, name) },
-    { title: "Full at (UTC)", width: "12.5rem", cell: ([, time]) => muted(dateTime(time)) },
+    { title: "Full at", width: "12.5rem", cell: ([, time]) => muted(dateTime(time)) },
     {
       title: "In",
       width: "7rem",
@@ -67,16 +137,27 @@ async function files() {
   return Object.entries((await activeRules()).sources).map(file);
 }
 
-export function rulesPage(query, signal) {
-  const span = chosenSpan(query);
-  const rules = region(() => ruleTable(span), { signal, everyMs: 5000 });
+export function rulesPage(state, signal) {
+  const spans = hasArchive() ? Object.keys(SPANS) : RECENT;
+  let chosen = spans.includes(state.span) ? state.span : null;
+  const picker = h("div");
+  const draw = async () => {
+    const [active, found] = await Promise.all([
+      activeRules(),
+      hasArchive() ? readReport(chosen) : readCounts(chosen ?? "10m"),
+    ]);
+    chosen = found.span;
+    fill(picker, spanPicker("rules", spans, chosen, state));
+    return ruleTable(active, found);
+  };
+  const rules = region(draw, { signal, everyMs: hasArchive() ? 60_000 : 5000 });
   const warming = region(warmingTable, { signal, everyMs: 10_000 });
   const sources = region(files);
   for (const part of [rules, warming, sources]) onNewRules(signal, part.reload);
   return [
-    heading("Rules", spanPicker("rules", span)),
-    trialPanel(),
-    panel("Active rules", `hits in the last ${SPANS[span]}`, rules),
+    heading("Rules", picker),
+    trialPanel(state),
+    panel("Active rules", null, rules),
     h(
       "div",
       { class: "columns" },

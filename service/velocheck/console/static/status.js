@@ -11,14 +11,18 @@ const changes = new EventTarget();
 let latest = null;
 let rules = null;
 let shown = "";
+const first = Promise.withResolvers();
 
-export async function status() {
-  return latest ?? get("status");
-}
+/** The latest that has come. */
+export const status = () => latest;
+
+export const firstStatus = first.promise;
+
+export const hasArchive = () => latest.archive_lag_ms != null;
 
 /** The active rule set, fetched again only when it or the number of warming features has changed. */
 export async function activeRules() {
-  const { ruleset, warming } = await status();
+  const { ruleset, warming } = status();
   if (rules?.ruleset !== ruleset || Object.keys(rules.warming).length !== warming) rules = await get("rules");
   return rules;
 }
@@ -27,12 +31,16 @@ export function onNewRules(signal, listener) {
   changes.addEventListener("rules", listener, { signal });
 }
 
-function alertsOf({ degraded, queued, reload_error, ruleset, archive_lag_ms }) {
+function alertsOf({ degraded, queued, reload_error, ruleset, archive_lag_ms, reviews_dropped, review_cap }) {
   const waiting = queued ? ` ${counted(queued, "transaction")} will be counted when it does.` : "";
   return [
     degraded && ["bad", `Redis is not answering, so answers are degraded.${waiting}`],
     reload_error && ["warn", `The rule files did not load. Rule set ${ruleset} is still serving.`, reload_error],
     archive_lag_ms > BEHIND_MS && ["warn", "The archive is behind, so searches and reports may fail. See the log."],
+    reviews_dropped > 0 && [
+      "warn",
+      `${counted(reviews_dropped, "review")} left the queue unseen. With no archive, it holds ${count(review_cap)}.`,
+    ],
   ].filter(Boolean);
 }
 
@@ -57,10 +65,13 @@ export async function refreshStatus() {
     return;
   }
   const alerts = alertsOf(latest);
-  show(alerts[0]?.[0] ?? "good", `${latest.degraded ? "Degraded" : "Serving"} · rule set ${latest.ruleset}`, alerts);
+  show(alerts[0]?.[0] ?? "good", latest.degraded ? "Degraded" : "Serving", alerts);
   const reviews = document.getElementById("open-reviews");
   reviews.hidden = !latest.open_reviews;
   reviews.textContent = count(latest.open_reviews ?? 0);
+  document.getElementById("forget-key").title = `${latest.caller} (${latest.role})`;
+  first.resolve();
+  if (before && (before.role !== latest.role || (before.archive_lag_ms == null) === hasArchive())) location.reload();
   if (before && before.ruleset !== latest.ruleset) changes.dispatchEvent(new Event("rules"));
 }
 

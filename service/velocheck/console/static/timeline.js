@@ -1,29 +1,14 @@
 // The events inside the window behind one feature of one decision.
 
 import { get } from "./api.js";
-import { COLUMNS } from "./columns.js";
+import { COLUMNS, valueOf } from "./columns.js";
 import { h } from "./dom.js";
 import { count, counted, dateTime, duration, instant } from "./format.js";
 import { region } from "./live.js";
-import { Pager } from "./paging.js";
-import { choice, datum, empty, form, muted, panel, table } from "./parts.js";
+import { choice, datum, empty, form, muted, needsArchive, panel, table } from "./parts.js";
+import { hasArchive } from "./status.js";
 
 const MOST_EVENTS = 100;
-const MOST_SEARCHES = 5;
-
-/** Only the archive names a window's events. A card's events are matched to its decisions where a time is unique. */
-async function withDecisions(events, decision, feature) {
-  const { card_id } = decision.transaction;
-  const pager = new Pager("decisions", { card_id }, "decisions", 2 * MOST_EVENTS);
-  const remembered = feature.own_card && card_id != null ? await pager.read(MOST_SEARCHES) : [];
-  const decisionsAt = Map.groupBy(remembered, ({ timestamp }) => timestamp);
-  const eventsAt = Map.groupBy(events, ({ timestamp }) => timestamp);
-  return events.map((event) => {
-    const candidates = decisionsAt.get(event.timestamp);
-    const certain = candidates?.length === 1 && eventsAt.get(event.timestamp).length === 1;
-    return { ...event, decision: event.current ? decision : certain ? candidates[0] : null };
-  });
-}
 
 function strip({ start, end, events }) {
   const from = Date.parse(start);
@@ -41,26 +26,30 @@ function strip({ start, end, events }) {
   ];
 }
 
-function eventTable(events, decision, payments) {
-  const offset = ({ timestamp, current }) => {
+function eventTable(events, decision, feature) {
+  const when = ({ timestamp, current }) => {
     const before = Date.parse(decision.timestamp) - Date.parse(timestamp);
-    if (current) return h("b", null, "this one");
-    return before ? `${duration(Math.abs(before))} ${before > 0 ? "before" : "after"}` : "same time";
+    const offset = before ? `${duration(Math.abs(before))} ${before > 0 ? "before" : "after"}` : "same time";
+    return [current ? h("b", null, "this one") : offset, h("small", null, instant(timestamp).slice(5))];
   };
-  const ofDecision = (column) => ({
+  const ofPayment = (column, width = null) => ({
     ...column,
-    width: null,
-    cell: (event) => (event.decision ? column.cell(event.decision) : datum()),
+    width,
+    cell: (event) => (event.payment ? column.cell({ ...event, ...event.payment }) : datum()),
   });
-  const matched = events.some((event) => event.decision && !event.current);
-  const named = events.some((event) => event.id != null && !event.current);
+  const isShown = ({ value, payment }) =>
+    value == null || [payment?.transaction.amount, payment?.transaction.card_id].map(String).includes(String(value));
+  const of = /^\w+ of (\w+) /.exec(feature.definition)?.[1];
+  const parties = [!feature.own_card && COLUMNS.card, COLUMNS.merchant].filter(Boolean);
   const columns = [
-    { title: "Time (UTC)", width: "14.5rem", cell: ({ timestamp }) => muted(instant(timestamp)) },
-    { title: "When", width: "9.5rem", cell: offset },
-    events.some(({ value }) => value != null) && { title: "Value", right: true, cell: ({ value }) => datum(value) },
-    ...(matched ? [COLUMNS.id, COLUMNS.merchant, COLUMNS.amount].map(ofDecision) : []),
-    named && !matched && { title: "Id", cell: ({ id }) => (id == null || !payments ? datum(id) : COLUMNS.id.cell({ id })) },
-    matched && { ...ofDecision(COLUMNS.decision), width: COLUMNS.decision.width },
+    { title: "When", width: "10.5rem", cell: when },
+    !events.every(isShown) && { title: "Value", cell: ({ value }) => valueOf(of, value) },
+    ...(feature.of_payments
+      ? [
+          ...[COLUMNS.id, ...parties, COLUMNS.amount].map((column) => ofPayment(column)),
+          ofPayment(COLUMNS.decision, "9.5rem"),
+        ]
+      : [{ title: "Id", cell: ({ id }) => datum(id) }]),
   ];
   return h(
     "div",
@@ -70,27 +59,39 @@ function eventTable(events, decision, payments) {
 }
 
 async function timeline(decision, feature) {
-  const found = await get("timeline", { id: decision.id, feature: feature.name, limit: MOST_EVENTS });
+  const found = await get("timeline", {
+    id: decision.id,
+    at: decision.timestamp,
+    feature: feature.name,
+    limit: MOST_EVENTS,
+  });
   const { events, total } = found;
-  if (!total) return empty("The window holds no events.", "It was empty, or its events are no longer kept.");
+  if (!total)
+    return empty("The window holds no events now.", "It was empty, or later events or reports have changed it.");
   const cut = events.length < total ? `; the newest ${count(events.length)} are shown` : "";
   const read = [h("code", null, feature.name), " was ", h("b", null, datum(feature.value ?? "null"))];
   const sentence = h("p", null, read, `. Its window now holds ${counted(total, "event")}${cut}.`);
+  const isBare = !hasArchive() && events.some(({ id }) => id == null);
   return [
     h("div", { class: "body" }, sentence, strip(found)),
-    eventTable(await withDecisions(events, decision, feature), decision, feature.of_payments),
+    isBare && needsArchive("it can name only this card's own payments, for as long as Redis remembers them."),
+    eventTable(events, decision, feature),
   ];
 }
 
 export function timelinePanel(decision, rules, features) {
-  const available = new Map(features.filter((feature) => feature.timeline).map((feature) => [feature.name, feature]));
-  if (!available.size) return null;
+  const byName = new Map(features.filter((each) => each.timeline || each.changed).map((each) => [each.name, each]));
   const decisive = rules.filter((rule) => !rule.shadow && rule.action === decision.decision);
-  const names = [...new Set([...[...decisive, ...rules].flatMap((rule) => rule.features), ...available.keys()])].filter(
-    (name) => available.has(name),
-  );
+  const read = [...decisive, ...rules].flatMap((rule) => rule.features).filter((name) => byName.has(name));
+  const names = [...new Set([...read, ...[...byName.keys()].filter((name) => byName.get(name).timeline)])];
+  if (!names.length) return null;
   let chosen = names[0];
-  const body = region(() => timeline(decision, available.get(chosen)));
+  const changed = () =>
+    empty(
+      `${chosen} has been edited or removed since this decision.`,
+      "So the window that it read can no longer be shown.",
+    );
+  const body = region(() => (byName.get(chosen).changed ? changed() : timeline(decision, byName.get(chosen))));
   const onchange = (event) => {
     chosen = event.target.value;
     body.reload();

@@ -1,45 +1,97 @@
-// Tries a condition on the sample of recent traffic.
+// Tries a condition on past decisions.
 
 import { post } from "./api.js";
 import { COLUMNS } from "./columns.js";
 import { fill, h } from "./dom.js";
+import { timeField, typedTime } from "./filters.js";
 import { count, counted, share } from "./format.js";
-import { empty, failure, field, form, muted, panel, table } from "./parts.js";
+import { address, button, empty, failure, field, form, muted, needsArchive, panel, table } from "./parts.js";
+import { hasArchive } from "./status.js";
 
-function result({ sampled, hits, unknown, allowed, other_rules, examples }) {
-  if (!sampled) return empty("The sample is empty.", "It fills as transactions are scored.");
+const of = (name) => (row) => [count(row[name]), " ", muted(`(${share(row[name], row.judged)})`)];
+const TALLIES = [
+  { title: "Among", cell: ({ title }) => title },
+  { title: "Judged", right: true, cell: ({ judged }) => count(judged) },
+  { title: "It hits", right: true, cell: of("hits") },
+  { title: "It adds to the present rules", right: true, width: "35%", cell: of("adds") },
+];
+
+function copyable(yaml) {
+  const text = h("pre", null, yaml);
+  // The clipboard is closed to a page that came over plain HTTP from another machine.
+  const copy = () => (getSelection().selectAllChildren(text), navigator.clipboard?.writeText(yaml).catch(() => {}));
+  const hint = muted("To run it in shadow, save this beside your rule files.");
+  return h("div", { class: "body snippet" }, h("div", { class: "heading" }, hint, button("Copy", copy)), text);
+}
+
+function result({ total, sampled, judged, hits, adds, unknown, frauds, cleared, warming, examples, yaml }) {
+  if (!sampled) return empty("There are no decisions to try it on.");
+  if (!judged && !frauds.judged) {
+    return empty(
+      `None of ${counted(sampled, "payment")} can be judged.`,
+      "They were decided before something that it reads was added or edited.",
+    );
+  }
   const notes = [
-    hits > 0 && `${count(allowed)} of the hits were allowed at the time.`,
+    total > sampled && `They are an even sample of about ${count(total)}.`,
+    judged < sampled &&
+      `${count(sampled - judged)} more were decided before something that it reads was added or edited.`,
     unknown > 0 && `It was null, which does not fire, for ${count(unknown)}.`,
-    other_rules > 0 && `${count(other_rules)} had their features read under another rule set.`,
+    warming.length > 0 && `${warming.join(", ")} had less than a full window of history.`,
   ];
   const headline = [
-    h("strong", null, share(hits, sampled)),
-    ` It hits ${count(hits)} of ${counted(sampled, "sampled transaction")}. `,
+    h("strong", null, share(hits, judged)),
+    ` It hits ${count(hits)} of ${counted(judged, "payment")}. `,
+  ];
+  const rows = [
+    { title: "Payments", judged, hits, adds },
+    { title: "Known frauds", ...frauds },
+    { title: "Found fine", ...cleared },
   ];
   return [
     h("p", { class: "summary" }, headline, muted(notes.filter(Boolean).join(" "))),
+    table(TALLIES, rows),
     examples.length > 0 && table(Object.values(COLUMNS), examples),
+    copyable(yaml),
   ];
 }
 
-export function trialPanel() {
+export function trialPanel(state) {
   const output = h("div", { "aria-live": "polite" });
   let newest = 0;
-  const submit = async (body) => {
+  const run = async ({ when, from, to }) => {
     const turn = ++newest;
     fill(output, empty("Trying…"));
     const refusal = (error) =>
       error.status === 422 ? h("pre", { class: "notice bad" }, error.message) : failure(error);
-    const content = await post("sample/try", body).then(result, refusal);
+    const content = await (hasArchive() ? post("trial", { when }, { from, to }) : post("sample/try", { when })).then(
+      result,
+      refusal,
+    );
     if (turn === newest) fill(output, content);
   };
+  const submit = ({ when, from, to }) => {
+    Object.assign(state, { when, from: typedTime(from, state.from), to: typedTime(to, state.to) });
+    history.replaceState(null, "", address("rules", state));
+    run(state);
+  };
+  const example = "amount > 500 and hour(timestamp) < 6";
   const input = field("Condition", {
     name: "when",
     class: "code",
     required: true,
-    placeholder: "amount > 500 and hour(timestamp) < 6",
+    placeholder: example,
+    value: state.when,
   });
-  const tools = form(submit, input, h("button", { class: "primary" }, "Try"));
-  return panel("Try a condition", "on a uniform sample of the last day; nothing is saved", tools, output);
+  const period =
+    hasArchive() &&
+    h("span", { class: "together" }, timeField("From", "from", state.from), timeField("Before", "to", state.to));
+  if (state.when) run(state);
+  return panel(
+    "Try a condition",
+    hasArchive() ? "by default on the last 30 days; nothing is saved" : "nothing is saved",
+    !hasArchive() && needsArchive("a condition is tried only on a sample of the last day."),
+    form(submit, input, period, h("button", { class: "primary" }, "Try")),
+    output,
+  );
 }

@@ -3,21 +3,20 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from velocheck.answers import Decision, DecisionPage
+from velocheck.answers import DecisionPage
 from velocheck.engine.outages import needs_redis
-from velocheck.engine.records.archived import Search
-from velocheck.engine.records.codec import read_claim, read_final, to_decision
+from velocheck.engine.records.archived import Archived, Search
+from velocheck.engine.records.codec import read_claim, read_final
 from velocheck.engine.records.facts import FinalRecord
 from velocheck.engine.rulesets.catalog import Catalog
 from velocheck.errors import Problem, bad_field
-from velocheck.times import Clock, parse_time
+from velocheck.times import Clock
 from velocheck_state import Logged, Record, State, id_digest
 
 MAX_SCANNED = 2000
 """How many decisions one search looks at before it hands back a cursor."""
 _STEP = 25
 """Records read between two chances for other requests to run."""
-_DAY_MS = 86_400_000
 
 
 def cursor_number(cursor: str) -> int:
@@ -26,11 +25,27 @@ def cursor_number(cursor: str) -> int:
     return int(cursor)
 
 
-class _Found(NamedTuple):
+class _Listed(NamedTuple):
     """One entry of a listing, and its record if that is still remembered."""
 
     cursor: str
     record: Record | None
+
+
+class Found(NamedTuple):
+    payments: list[Archived]
+    cursor: str | None
+
+    def page(self) -> DecisionPage:
+        return DecisionPage([payment.decision() for payment in self.payments], self.cursor)
+
+
+async def remembered_payment(catalog: Catalog, record: Record | None) -> Archived | None:
+    """None for a record that is gone, or whose card has been erased."""
+    if record is None:
+        return None
+    claim, outcome = read_final(record)
+    return None if claim.erased else Archived(0, await catalog.of(claim.ruleset), record, claim, outcome, {})
 
 
 def not_found() -> Problem:
@@ -54,27 +69,27 @@ class Decisions:
             raise not_found()
         return record
 
-    async def find(self, search: Search, cursor: str | None, limit: int) -> DecisionPage:
+    async def find(self, search: Search, cursor: str | None, limit: int) -> Found:
         """Newest first. A card has an index; the other filters go through the log."""
-        page: dict[str, Decision] = {}
+        page: dict[str, Archived] = {}
         card_id = card_of(search)
         for _ in range(MAX_SCANNED // _STEP):
             entries = await (self._of_card(card_id, cursor) if card_id else self._logged(cursor, _STEP, backwards=True))
             for cursor, record in entries:
-                if found := await self._decision(record, search):
-                    page[found.id] = found
+                if (found := await self._payment(record)) and search.matches(found):
+                    page[found.claim.id] = found
                     if len(page) == limit:
-                        return DecisionPage(list(page.values()), cursor)
+                        return Found(list(page.values()), cursor)
             if len(entries) < _STEP:
-                return DecisionPage(list(page.values()), None)
-        return DecisionPage(list(page.values()), cursor)
+                return Found(list(page.values()), None)
+        return Found(list(page.values()), cursor)
 
     @needs_redis
     async def after(self, cursor: str | None, limit: int = 1000) -> DecisionPage:
         """Oldest first, for export. The cursor is always the place to go on from."""
         entries = await self._logged(cursor, limit)
-        found = [await self._decision(record) for _, record in entries]
-        return DecisionPage(list(filter(None, found)), entries[-1].cursor if entries else cursor)
+        found = [await self._payment(record) for _, record in entries]
+        return Found(list(filter(None, found)), entries[-1].cursor if entries else cursor).page()
 
     @needs_redis
     async def lost_after(self, cursor: str) -> bool:
@@ -82,53 +97,26 @@ class Decisions:
         following = await self._state.log.read(self._checked(cursor), _STEP)
         return bool(following) and not (await self._state.log.holds(cursor) and all(await self._records_of(following)))
 
-    @needs_redis
-    async def sample(self, limit: int = 1000) -> list[Decision]:
-        """A uniform sample of those of the last day that are still remembered."""
-        keys, since = await self._state.sample.draw(self._clock()), self._clock() - _DAY_MS
-        sample: list[Decision] = []
-        for at in range(0, len(keys), _STEP):
-            found = [await self._decision(record) for record in await self._records(keys[at : at + _STEP])]
-            sample += [decision for decision in found if decision and parse_time(decision.received) > since]
-            if len(sample) >= limit:
-                break
-        return sample[:limit]
-
-    @needs_redis
-    async def reviews(self, cursor: str | None = None, limit: int = 50) -> DecisionPage:
-        waiting = await self._state.reviews.page(cursor_number(cursor or "0"), limit)
-        page = []
-        for record in filter(None, await self._records([entry.key for entry in waiting])):
-            if not read_final(record)[1].awaits_review:  # On a cluster, a verdict can overtake the queueing.
-                await self._state.reviews.remove(record.key)
-            elif decision := await self._decision(record):
-                page.append(decision)
-        return DecisionPage(page, str(waiting[-1].arrived_us) if len(waiting) == limit else None)
-
-    @needs_redis
-    async def open_reviews(self) -> int:
-        return await self._state.reviews.count()
-
     def _checked(self, cursor: str | None) -> str | None:
         if cursor is not None and not self._state.log.is_cursor(cursor):
             raise bad_field("cursor", "is not one that this listing gave")
         return cursor
 
-    async def _logged(self, cursor: str | None, limit: int, backwards: bool = False) -> list[_Found]:
-        entries, found = await self._state.log.read(self._checked(cursor), limit, backwards), list[_Found]()
+    async def _logged(self, cursor: str | None, limit: int, backwards: bool = False) -> list[_Listed]:
+        entries, found = await self._state.log.read(self._checked(cursor), limit, backwards), list[_Listed]()
         for at in range(0, len(entries), _STEP):
             step = entries[at : at + _STEP]
             for entry, record in zip(step, await self._records_of(step), strict=True):
-                found.append(_Found(entry.cursor, record))
+                found.append(_Listed(entry.cursor, record))
         return found
 
-    async def _of_card(self, card_id: str, cursor: str | None) -> list[_Found]:
+    async def _of_card(self, card_id: str, cursor: str | None) -> list[_Listed]:
         inspector, found = self._state.inspector, []
         entries = await inspector.decisions_of(card_id, cursor_number(cursor) if cursor else None, _STEP)
         for entry, record in zip(entries, await self._records([entry.key for entry in entries]), strict=True):
             record = record or await self._final(entry.key)
             is_current = record is not None and inspector.indexes(entry, record)
-            found.append(_Found(str(entry.order), record if is_current else None))
+            found.append(_Listed(str(entry.order), record if is_current else None))
         return found
 
     async def _records_of(self, entries: Sequence[Logged]) -> list[Record | None]:
@@ -141,15 +129,5 @@ class Decisions:
             found += await self._state.records.get_final(keys[at : at + _STEP])
         return found
 
-    async def _decision(self, record: Record | None, search: Search | None = None) -> Decision | None:
-        if record is None:
-            return None
-        claim, outcome = read_final(record)
-        if claim.erased:
-            return None
-        made_by = await self._catalog.of(claim.ruleset)
-        return (
-            to_decision(made_by, claim, outcome, record)
-            if not search or search.matches(made_by, claim, outcome)
-            else None
-        )
+    async def _payment(self, record: Record | None) -> Archived | None:
+        return await remembered_payment(self._catalog, record)

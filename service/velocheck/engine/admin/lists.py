@@ -4,14 +4,15 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
-from velocheck.answers import ListEntry, ListPage
+from velocheck.answers import Addition, ListEntry, ListPage
+from velocheck.engine.admin.decisions import cursor_number
 from velocheck.engine.outages import needs_redis
 from velocheck.engine.parsing import read_field, read_string
 from velocheck.engine.records.notes import ListNote, Notes
 from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.errors import Problem, bad_field
 from velocheck_rules import format_time
-from velocheck_state import Entry, Lists
+from velocheck_state import Change, Entry, Lists
 
 MAX_ENTRIES = 10_000
 _MAX_SCANS, _AT_ONCE = 50, 100
@@ -44,8 +45,9 @@ class ManagedLists:
     async def put(
         self, name: str, entry: str, for_ms: int | None = None, by: str | None = None, note: str | None = None
     ) -> ListEntry:
-        (added,) = await self._add(name, [_required("key" if self._of_tables else "entry", entry)], for_ms, by, note)
-        return shown(added)
+        (change,) = await self._add(name, [_required("key" if self._of_tables else "entry", entry)], for_ms, by, note)
+        assert change.after is not None
+        return shown(change.after)
 
     @needs_redis
     async def put_many(
@@ -55,12 +57,15 @@ class ManagedLists:
         for_ms: int | None = None,
         by: str | None = None,
         note: object = None,
-    ) -> int:
-        """Gives how many different entries these are. None is added unless all are good."""
+        keep_longer: bool = False,
+    ) -> Addition:
+        """None is added unless all are good. With `keep_longer`, no entry that is there is shortened."""
         if len(entries) > MAX_ENTRIES:
             raise Problem(413, f"entries: a request may hold no more than {MAX_ENTRIES:,}", "entries")
         texts = [_required(f"entries.{at}", entry) for at, entry in enumerate(entries)]
-        return len(await self._add(name, texts, for_ms, by, read_field({"note": note}, "note", read_string)))
+        changes = await self._add(name, texts, for_ms, by, read_field({"note": note}, "note", read_string), keep_longer)
+        kept = [shown(after) for before, after in changes if keep_longer and after and after == before]
+        return Addition(len(changes) - len(kept), kept)
 
     @needs_redis
     async def get(self, name: str, entry: str) -> ListEntry:
@@ -119,6 +124,41 @@ class ManagedLists:
         return ListPage(page, str(at))
 
     @needs_redis
+    async def sorted_page(
+        self,
+        name: str,
+        cursor: str | None = None,
+        limit: int = 100,
+        rule: str | None = None,
+        contains: str | None = None,
+    ) -> ListPage:
+        """Those that expire first, and then by text. A cursor is a place, so changes meanwhile shift later pages."""
+        page: list[ListEntry] = []
+        at, now = cursor_number(cursor or "0"), self._clock()
+        total, last = await self._lists.count(self._declared(name), now), at + _MAX_SCANS * _AT_ONCE
+        while at < min(total, last) and (entries := await self._lists.in_order(name, at, _AT_ONCE, now)):
+            for entry in entries:
+                if entry and rule in (None, entry.rule) and (contains or "") in entry.text:
+                    if len(page) == limit:
+                        return ListPage(page, str(at), total)
+                    page.append(shown(entry))
+                at += 1
+        return ListPage(page, str(at) if last <= at < total else None, total)
+
+    @needs_redis
+    async def holding(self, texts: Sequence[str]) -> dict[str, list[ListEntry]]:
+        """The entries that each managed list has of these."""
+        found: dict[str, list[ListEntry]] = {}
+        for name in sorted(self._rules.active.ruleset.managed_lists):
+            for at in range(0, len(texts), _AT_ONCE):
+                spelt = (each for text in texts[at : at + _AT_ONCE] for each in self._spellings(name, text))
+                for entry in filter(
+                    None, await asyncio.gather(*[self._lists.get(name, each, self._clock()) for each in spelt])
+                ):
+                    found.setdefault(name, []).append(shown(entry))
+        return found
+
+    @needs_redis
     async def revoke(self, name: str, rule: str, by: str | None = None) -> int:
         """Deletes what `rule` added, and gives how many entries that was."""
 
@@ -136,19 +176,27 @@ class ManagedLists:
                 return removed
 
     async def _add(
-        self, name: str, texts: Sequence[str], for_ms: int | None, by: str | None, note: str | None
-    ) -> list[Entry]:
+        self,
+        name: str,
+        texts: Sequence[str],
+        for_ms: int | None,
+        by: str | None,
+        note: str | None,
+        keep_longer: bool = False,
+    ) -> list[Change]:
         if for_ms is not None and not 0 < for_ms <= _LONGEST_MS:
             raise bad_field("for", "must be from 1ms to 36500d; leave it out for an entry that stays")
-        spell, added = partial(self._rules.active.ruleset.managed_key, self._declared(name)), []
+        spell, added = partial(self._rules.active.ruleset.managed_key, self._declared(name)), list[Change]()
         texts = list(dict.fromkeys(map(spell, texts)))
         for at in range(0, len(texts), _AT_ONCE):
             some, now = texts[at : at + _AT_ONCE], self._clock()
-            changes = await asyncio.gather(*[self._lists.add(name, text, now, now, for_ms, note=note) for text in some])
+            changes = await asyncio.gather(
+                *[self._lists.add(name, text, now, now, for_ms, None, note, keep_longer) for text in some]
+            )
             await self._notes.add(
                 *[ListNote(now, by, name, text, *each) for text, each in zip(some, changes, strict=True)]
             )
-            added += [change.after for change in changes if change.after]
+            added += changes
         return added
 
     def _spellings(self, name: str, entry: str) -> list[str]:

@@ -30,10 +30,14 @@ class ManagedTables:
         self._columns(name)
         return await self._lists.delete(TABLE_PREFIX + name, key, by)
 
-    async def page(self, name: str, cursor: str | None = None, limit: int = 100) -> TablePage:
+    async def page(
+        self, name: str, cursor: str | None = None, limit: int = 100, contains: str | None = None
+    ) -> TablePage:
         columns = self._columns(name)
-        page = await self._lists.page(TABLE_PREFIX + name, cursor, limit)
-        return TablePage([_row(columns, entry) for entry in page.entries], page.cursor)
+        page = await self._lists.sorted_page(TABLE_PREFIX + name, cursor, limit, contains=contains)
+        return TablePage(
+            [_row(columns, entry) for entry in page.entries], page.cursor, page.total or 0, dict(columns.by_name)
+        )
 
     def _columns(self, name: str) -> Schema:
         managed = self._rules.active.ruleset.managed_tables

@@ -1,14 +1,14 @@
 """What lies behind a feature: the events in a window, and a sketch's heavy hitters."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from velocheck.answers import HeavyHitter, Timeline, TimelineEvent
+from velocheck.answers import HeavyHitter, Payment, Timeline, TimelineEvent
+from velocheck.engine.admin.past import PastDecisions
 from velocheck.engine.parsing import TIMESTAMP, read_field, readers
-from velocheck.engine.records.archived import ArchiveAccess, ArchiveAway, Archived
+from velocheck.engine.records.archived import Archived
 from velocheck.engine.rulesets.bound import NO_FACTS, BoundRules
 from velocheck.engine.rulesets.catalog import show
 from velocheck.errors import Problem, bad_field
@@ -23,7 +23,7 @@ def _feature(rules: BoundRules, name: str) -> Feature:
 
 
 async def timeline(
-    inspector: Inspector, rules: BoundRules, payment: Archived, archive: ArchiveAccess, name: str, limit: int
+    inspector: Inspector, rules: BoundRules, payment: Archived, decisions: PastDecisions, name: str, limit: int
 ) -> Timeline:
     feature = _feature(rules, name)
     if feature.history.is_sketch or feature.block:
@@ -35,17 +35,25 @@ async def timeline(
     inputs = rules.extractor(None, plan)(row, NO_FACTS, claim.pins)
     window = await inspector.window(feature, plan, inputs, record, claim.timestamp, limit)
     kind = feature.source.of_type or "number"
-    ids = [claim.id if event.is_current else None for event in window.events]
-    if window.events and (reader := archive.reader):
-        with suppress(ArchiveAway):
-            wanted = [(event.time_ms, event.short_id) for event in window.events]
-            names = await reader.names(wanted, feature.source.event_type, archive.since_us)
-            ids = [own or found for own, found in zip(ids, names, strict=True)]
+    wanted = [(event.time_ms, event.short_id) for event in window.events]
+    named = await decisions.named(wanted, feature.source.event_type, payment) if wanted else []
     events = [
-        TimelineEvent(format_time(event.time_ms), show(event.value, kind), event.is_current, event_id)
-        for event, event_id in zip(window.events, ids, strict=True)
+        TimelineEvent(
+            format_time(event.time_ms),
+            show(event.value, kind),
+            event.is_current,
+            *_about(payment if event.is_current else own),
+        )
+        for event, own in zip(window.events, named, strict=True)
     ]
     return Timeline(name, format_time(window.start_ms), format_time(window.end_ms), window.total, events)
+
+
+def _about(event: Archived | None) -> tuple[str | None, Payment | None]:
+    if event is None or event.claim.event_type is not None:
+        return event.claim.id if event else None, None
+    whole = event.decision()
+    return whole.id, Payment(whole.decision, whole.transaction, whole.facts, whole.label)
 
 
 async def top(

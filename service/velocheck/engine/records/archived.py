@@ -13,7 +13,7 @@ from velocheck.engine.records.notes import ReportNote
 from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.engine.rulesets.catalog import Description
 from velocheck.errors import Problem
-from velocheck.reports import AuditPage, Period, RulesReport
+from velocheck.reports import AuditPage, Jump, Period, RulesReport
 from velocheck_rules import Value, format_time
 from velocheck_state import Journal, Record
 
@@ -46,33 +46,58 @@ class Archived:
     def fields(self) -> dict[str, Value]:
         return self.made_by.named(self.claim.row, self.claim.event_type)
 
+    @property
+    def values(self) -> dict[str, Value]:
+        """Its fields and its features, by name."""
+        return self.fields | dict(zip(self.made_by.features, self.outcome.features, strict=False))
+
     def decision(self) -> Decision:
+        """One that was read from Redis has no `seq`, and its reports are not known."""
         decision = to_decision(self.made_by, self.claim, self.outcome, self.record)
+        if not self.seq:
+            return decision
         reports = [report for report in self.reports if "decision" not in report.facts]
         decision.reports = [
-            FactReport(format_time(report.at_ms), report.by, report.facts, report.rules) for report in reports
+            FactReport(format_time(report.at_ms), report.by, report.facts, report.rules, report.text, report.undo)
+            for report in reports
         ]
         return decision
 
 
 class Search(NamedTuple):
-    """`values` are (field, value). Timestamps are from `from_ms` up to `to_ms`, which is excluded."""
+    """`values` are (field, value). Timestamps are from `from_ms` up to `to_ms`, which is excluded.
+
+    `decision` is that of the rules, and `told` what the caller was told. The `label` "any" is "fraud" or "fine".
+    """
 
     values: Sequence[tuple[str, Value]] = ()
     decision: str | None = None
     rule: str | None = None
     from_ms: int | None = None
     to_ms: int | None = None
+    told: str | None = None
+    label: str | None = None
 
-    def matches(self, made_by: Description, claim: Claim, outcome: Outcome) -> bool:
-        fields, hits = made_by.named(claim.row), (*outcome.fired, *outcome.shadow)
+    def matches(self, payment: Archived) -> bool:
+        claim, outcome, fields = payment.claim, payment.outcome, payment.fields if self.values else {}
         return (
             all(fields.get(name) == value for name, value in self.values)
             and self.decision in (None, outcome.decision)
-            and self.rule in (None, *(made_by.rules[at].id for at, _ in hits))
+            and self.told in (None, outcome.told)
+            and (self.label in (None, outcome.label) or (self.label == "any" and outcome.label != "none"))
+            and self.rule in (None, *(payment.made_by.rules[at].id for at, _ in (*outcome.fired, *outcome.shadow)))
             and (self.from_ms is None or self.from_ms <= claim.timestamp)
             and (self.to_ms is None or claim.timestamp < self.to_ms)
         )
+
+
+class Drawn(NamedTuple):
+    """An even `sample` of a period's payments, of which there are about `total`, and the newest with each label."""
+
+    total: int
+    sample: list[Archived]
+    frauds: list[Archived]
+    cleared: list[Archived]
 
 
 class Archive(Protocol):
@@ -84,11 +109,16 @@ class Archive(Protocol):
     async def search(self, search: Search, before: int | None, limit: int, since_us: int) -> tuple[list[Archived], int]:
         """The latest to arrive first, and the `before` with which to go on, which is 0 at the end."""
 
-    async def names(self, events: Sequence[tuple[int, int]], event_type: str | None, since_us: int) -> list[str | None]:
-        """The id of each event, given as its time and its short id."""
+    async def events(self, wanted: Sequence[tuple[int, int]], event_type: str | None, since_us: int) -> list[Archived]:
+        """Those that may be the wanted ones, which are each given as a time and a short id."""
 
-    async def reviews(self, after_us: int, before_us: int, limit: int) -> list[Archived]:
-        """The open ones that arrived between these times, oldest first."""
+    async def draw(self, period: Period, size: int, since_us: int) -> Drawn: ...
+
+    async def jumps(self, after_us: int, limit: int) -> list[Jump]:
+        """The greatest first."""
+
+    async def reviews(self, after_us: int, limit: int) -> list[Archived]:
+        """The open ones that arrived after this time, oldest first."""
 
     async def count_reviews(self, after_us: int, before_us: int) -> int: ...
 

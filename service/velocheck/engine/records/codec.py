@@ -18,6 +18,8 @@ from velocheck_state import Record
 
 Reply = Answer | EventReceipt
 _REPORTED = ("fraud", "status", "status_reason")
+LABELS = {True: "fraud", False: "fine", None: "none"}
+"""A payment's label, by what has been reported of the fact `fraud`."""
 
 
 class Claim(msgspec.Struct, array_like=True, gc=False):
@@ -92,7 +94,15 @@ class Outcome(msgspec.Struct, array_like=True, gc=False):
 
     @property
     def facts(self) -> Facts:
-        return Facts(decision=self.given or self.decision).updated(self.reports)
+        return Facts(decision=self.told).updated(self.reports)
+
+    @property
+    def told(self) -> str:
+        return self.given or self.decision
+
+    @property
+    def label(self) -> str:
+        return LABELS[self.reported[0] if self.reported else None]
 
     @property
     def awaits_review(self) -> bool:
@@ -186,4 +196,5 @@ def to_decision(made_by: Description, claim: Claim, outcome: Outcome, record: Re
         transaction={name: show(value, kind) for (name, kind), value in fields if value is not None},
         facts=made_by.facts(outcome.facts),
         received=format_time(record.arrived_ms),
+        label=None if outcome.label == "none" else outcome.label,
     )

@@ -13,6 +13,7 @@ from velocheck.engine.records.codec import Claim, read_final, write_outcome
 from velocheck.engine.records.feedback_rules import FeedbackRules, Ruled, Subject
 from velocheck.engine.records.identity import is_same_payment
 from velocheck.engine.records.notes import Notes, ReportNote
+from velocheck.engine.records.verdicts import NO_TERMS, Terms
 from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.engine.rulesets.bound import BoundRules
 from velocheck.engine.rulesets.catalog import Description
@@ -26,8 +27,11 @@ Judge = Callable[[Subject], Awaitable[Ruled]]
 
 
 class Amended(NamedTuple):
+    """`waiting_us` is the payment's time of arrival, if it awaits review."""
+
     facts: Facts
     ruled: Ruled
+    waiting_us: int | None
 
 
 class LaterFacts:
@@ -52,6 +56,7 @@ class LaterFacts:
         sent: Mapping[str, Any] | None = None,
         by: str | None = None,
         judge: Judge | None = None,
+        terms: Terms = NO_TERMS,
     ) -> Amended | None:
         """Applies reported facts to a transaction, and gives all its facts. None if it is not `remembered`.
 
@@ -60,6 +65,9 @@ class LaterFacts:
         """
         while record := await self.remembered(key, sent):
             claim, outcome = read_final(record)
+            if conflict := terms.conflict(outcome.reports, report):
+                await self.amend(key, {}, sent)  # An earlier try may have made its effects and then lost the race.
+                raise conflict
             # The time is taken between reading and replacing, so it puts racing reports in their true order.
             note = ReportNote(
                 self._rules.active.mode.clock(),
@@ -69,6 +77,8 @@ class LaterFacts:
                 record.version,
                 dict(report),
                 outcome.reports,
+                text=terms.label_note,
+                undo=bool(terms.undo_to),
             )
             made_by, ruled = await self._rules.catalog.of(claim.ruleset), Ruled(None, outcome.rulings)
             if judge:
@@ -88,7 +98,7 @@ class LaterFacts:
             if await self._state.records.replace(record, record.successor(record.claim, write_outcome(outcome))):
                 if report:
                     await self.notes.add(note)
-                return Amended(facts, ruled)
+                return Amended(facts, ruled, record.arrived_us if outcome.awaits_review else None)
         return None
 
     async def place(

@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from velocheck.answers import FeedbackReceipt
+from velocheck.engine.alerts import Alerting
 from velocheck.engine.observer import Observer
 from velocheck.engine.parsing import as_object, read_facts, read_field, read_string
 from velocheck.engine.records.archived import ArchiveAccess, ArchiveAway, Archived
@@ -17,7 +18,8 @@ from velocheck.engine.records.facts import Judge, LaterFacts, row_now
 from velocheck.engine.records.feedback_rules import Ruled
 from velocheck.engine.records.identity import is_same_payment
 from velocheck.engine.records.notes import ReportNote
-from velocheck.engine.records.unremembered import Known, Unremembered
+from velocheck.engine.records.unremembered import Known, Placed, Unremembered
+from velocheck.engine.records.verdicts import Terms
 from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.engine.rulesets.bound import BoundRules
 from velocheck.errors import Problem, bad_field
@@ -37,7 +39,8 @@ class Report:
         self.id: str = read_field(body, "id", read_string)
         if self.id is None:
             raise bad_field("id", "is required")
-        self.facts = read_facts(body, declared)
+        self.terms = Terms.of(body, declared.names)
+        self.facts = self.terms.with_undo(read_facts(body, declared))
         if not self.facts:
             raise Problem(
                 422, f"nothing is reported: give {', '.join([*declared.names, 'fraud'])}, status or status_reason"
@@ -49,10 +52,26 @@ class Report:
 
     @property
     def timestamp(self) -> int | None:
-        """That of the transaction that came with the report, if it has a readable one."""
+        """The payment's, if the report gives a readable one."""
+        if self.terms.payment_time is not None:
+            return self.terms.payment_time
         with suppress(Problem):
             return read_field(self.transaction or {}, "timestamp", parse_time)  # type: ignore[no-any-return]
         return None
+
+    def note(self, placed: Placed, before: dict[str, Any], claim: Claim | None = None) -> ReportNote:
+        about, terms = (self.id, placed.timestamp, placed.version), self.terms
+        return ReportNote(
+            placed.at_ms,
+            self.by,
+            *about,
+            self.facts,
+            before,
+            claim,
+            placed.ruled.fired,
+            terms.label_note,
+            bool(terms.undo_to),
+        )
 
     def original(self, rules: BoundRules) -> Claim:
         """The transaction that came with the report."""
@@ -78,8 +97,9 @@ class Reporter:
         unremembered: Unremembered,
         archive: ArchiveAccess,
         observer: Observer,
+        alert: Alerting,
     ) -> None:
-        self._archive, self._observer = archive, observer
+        self._archive, self._observer, self._alert = archive, observer, alert
         self._state, self._rules, self._facts, self._unremembered = state, rules, facts, unremembered
         self._turns: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
@@ -107,18 +127,25 @@ class Reporter:
         raise Problem(404, "id: is not remembered; send the original transaction, with its timestamp, too", "id")
 
     async def _to_remembered(self, key: bytes, report: Report) -> FeedbackReceipt | None:
-        amended = await self._facts.amend(key, report.facts, report.transaction, report.by, self._judge(report))
+        amended = await self._facts.amend(
+            key, report.facts, report.transaction, report.by, self._judge(report), report.terms
+        )
         rules = self._rules.active
         if amended is None:
             return None
         if "fraud" in report.facts and not rules.mode.replay:
-            await self._state.reviews.close(key, rules.mode.clock(), rules.timing.remember_ms)
+            if amended.waiting_us is None:
+                await self._state.reviews.close(key, rules.mode.clock(), rules.timing.remember_ms)
+            else:
+                await self._state.reviews.reopen(key, amended.waiting_us)
         return self._receipt(report, True, rules.description.facts(amended.facts), amended.ruled)
 
     async def _to_unremembered(self, key: bytes, report: Report) -> FeedbackReceipt:
         rules = self._rules.active
         claim = report.original(rules)
-        placed = await self._unremembered.report(rules, key, claim, report.facts, None, self._judge(report))
+        placed = await self._unremembered.report(
+            rules, key, claim, report.facts, None, self._judge(report), report.terms
+        )
         # The payment may have been counted meanwhile, too soon to see this report.
         if record := await self._facts.remembered(key, report.transaction):
             counted, _ = read_final(record)
@@ -128,17 +155,16 @@ class Reporter:
             if receipt := await self._to_remembered(key, report):
                 return receipt
         claim.row = claim.row_at(placed.timestamp)
-        about = (report.id, placed.timestamp, placed.version)
-        await self._facts.notes.add(
-            ReportNote(placed.at_ms, report.by, *about, report.facts, placed.before, claim, placed.ruled.fired)
-        )
-        return self._receipt(report, False, report.facts, placed.ruled)
+        await self._facts.notes.add(report.note(placed, placed.before, claim))
+        facts = {name: placed.facts.by_name[name] for name in report.facts}
+        return self._receipt(report, False, facts, placed.ruled)
 
     async def _earlier_payment(self, key: bytes, report: Report) -> Archived | None:
         """The archived payment that a report names by its time, when a later one like it has taken over the id."""
         if self._archive.reader and (timestamp := report.timestamp) is not None:
             record = await self._facts.remembered(key, report.transaction)
-            if record and abs(read_final(record)[0].timestamp - timestamp) > SENDER_SKEW_MS:
+            skew_ms = SENDER_SKEW_MS if report.terms.payment_time is None else 0
+            if record and abs(read_final(record)[0].timestamp - timestamp) > skew_ms:
                 with suppress(ArchiveAway):
                     found = await self._archive.payments(report.id)
                     return next((payment for payment in found if payment.claim.timestamp == timestamp), None)
@@ -150,7 +176,7 @@ class Reporter:
         try:
             found = await self._archive.payments(report.id)
         except ArchiveAway:
-            if report.timestamp is None:
+            if sent is None or report.timestamp is None:
                 raise
             return None
         found = [payment for payment in found if sent is None or is_same_payment(rules, payment.fields, sent)]
@@ -166,12 +192,19 @@ class Reporter:
         features = dict(zip(payment.made_by.features, outcome.features, strict=False))
         known = Known(outcome.facts, first.received_us(payment.record), lacking, features, outcome.reports)
         placed = await self._unremembered.report(
-            rules, key, Claim(rules.ruleset.id, row, True, first.pins), report.facts, known, self._judge(report)
+            rules,
+            key,
+            Claim(rules.ruleset.id, row, True, first.pins),
+            report.facts,
+            known,
+            self._judge(report),
+            report.terms,
         )
-        about, before = (report.id, first.timestamp, placed.version), outcome.reports | placed.before
         await self._facts.notes.add(
-            ReportNote(placed.at_ms, report.by, *about, report.facts, before, None, placed.ruled.fired)
+            report.note(placed._replace(timestamp=first.timestamp), outcome.reports | placed.before)
         )
+        if "fraud" in report.facts and outcome.decision == "review":
+            await self._state.reviews.set_reopened(payment.record.arrived_us, report.facts["fraud"] is None)
         return self._receipt(report, True, rules.description.facts(placed.facts), placed.ruled)
 
     def _judge(self, report: Report) -> Judge | None:
@@ -184,4 +217,5 @@ class Reporter:
         decision, live, shadow = ruled.ruling.decision, ruled.ruling.rules, ruled.ruling.shadow
         if ruled.is_new:
             self._observer.ruled(live, shadow)
+            self._alert(self._rules.active.ruleset, report.id, f"{report.id} {ruled.ruling.digest}", None, live)
         return FeedbackReceipt(report.id, remembered, facts, decision, live, shadow)

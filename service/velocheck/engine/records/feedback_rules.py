@@ -55,7 +55,8 @@ class FeedbackRules:
         if not ruleset.feedback_rules:
             return Ruled(None, subject.rulings)
         digest = blake2b(to_json(sorted(report.items())), digest_size=6).hexdigest()
-        changed = {name for name, fact in report.items() if before.get(name) != fact}
+        facts = subject.facts.updated(report)
+        changed = {name for name in report if before.get(name) != facts.by_name[name]}
         if not changed and (earlier := next((each for each in subject.rulings if each.digest == digest), None)):
             return Ruled(earlier, subject.rulings)
         ruling = Ruling(digest, "allow", [], [])
@@ -63,7 +64,6 @@ class FeedbackRules:
         if changed or report.keys() <= subject.reported.keys():
             at_ms = rules.mode.clock() if at_ms is None else at_ms
             listed, warming = await self._listed(rules, subject.row, at_ms), frozenset(rules.warming(at_ms))
-            facts = subject.facts.updated(report)
             verdict = ruleset.evaluate_feedback(subject.row, subject.features, facts, listed, warming)
             hits = (to_hits(rules.description, fired, verdict.points) for fired in (verdict.fired, verdict.shadow))
             ruling = Ruling(digest, verdict.decision, *hits)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from decimal import Decimal
 from hashlib import blake2b
+from string import punctuation
 from typing import Any
 
 import msgspec
@@ -25,7 +26,7 @@ class ReportNote(_Note, tag="report"):
     """Facts about the payment with this id and timestamp. The fact `decision` is what its caller was told.
 
     Reports of one millisecond took effect in the order of their `version`. A report has the `claim` that came with it
-    if the payment was not known. `rules` are the live ones that it fired.
+    if the payment was not known. `rules` are the live ones that it fired. An `undo` takes back the verdict before it.
     """
 
     id: str
@@ -35,6 +36,14 @@ class ReportNote(_Note, tag="report"):
     before: dict[str, Any]
     claim: Claim | None = None
     rules: Sequence[str] = ()
+    text: str | None = None
+    undo: bool = False
+
+    @property
+    def words(self) -> set[str]:
+        """Those of its author's note, by which an erasure finds a value that the note mentions."""
+        text = self.text or ""
+        return {text, *text.split(), *(word.strip(punctuation) for word in text.split())} - {""}
 
 
 class ListNote(_Note, tag="list"):

@@ -16,6 +16,7 @@ from velocheck.engine.records.facts import Judge, LaterFacts
 from velocheck.engine.records.feedback_rules import Ruled, Subject
 from velocheck.engine.records.identity import agree, identity
 from velocheck.engine.records.sightings import sightings
+from velocheck.engine.records.verdicts import NO_TERMS, Terms
 from velocheck.engine.rulesets.bound import BoundRules
 from velocheck_rules import Facts, Value
 from velocheck_state import State
@@ -81,6 +82,7 @@ class Unremembered:
         facts: Mapping[str, Any],
         known: Known | None = None,
         judge: Judge | None = None,
+        terms: Terms = NO_TERMS,
     ) -> Placed:
         """Keeps the facts, and applies them to the features that read no others, or with what is `known` to all."""
         if not known:
@@ -95,8 +97,10 @@ class Unremembered:
                 payments.append(payment)
             at_ms, before = rules.mode.clock(), dict(payment.facts)
             ruled, past = Ruled(None, payment.rulings), known or Known(Facts(), 0, set(), {}, {})
+            row, reported = claim.row_at(payment.timestamp), {**past.reported, **before}
+            if conflict := terms.conflict(reported, facts):
+                raise conflict
             if judge:
-                row, reported = claim.row_at(payment.timestamp), {**past.reported, **before}
                 ruled = await judge(Subject(row, past.features, past.facts.updated(before), reported, payment.rulings))
             payment.facts.update(facts)
             payment.rulings = ruled.rulings

@@ -32,6 +32,7 @@ def _describe_rule(rule: Rule) -> dict[str, Any]:
     always = {key: getattr(rule, key) for key in ("id", "when", "action", "score", "mode", "description")}
     optional = {"stage": rule.stage if rule.stage == "feedback" else None, "rollout": rule.rollout}
     optional |= {"final": rule.final or None, "tags": list(rule.tags) or None}  # type: ignore[dict-item]
+    optional |= {"notify": rule.notify or None}
     return always | {"names": list(rule.names)} | {key: value for key, value in optional.items() if value is not None}
 
 

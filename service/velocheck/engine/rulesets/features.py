@@ -51,7 +51,16 @@ def to_feature(aggregate: Aggregate) -> Feature:
 
 
 def fields_in(*parts: Expr | None) -> set[str]:
-    return {name for part in parts if part and part.node for name in part.node.names("field")}
+    return {name for part in parts if part for name in part.fields}
+
+
+def key_fields(ruleset: RuleSet) -> list[str]:
+    """The text fields that say who or what is behind a payment: those that the rules key on, addresses and ids."""
+    schema = ruleset.transaction
+    keyed = fields_in(*(part for each in ruleset.aggregates for part in each.lookup))
+    keyed |= fields_in(*(asked.value for asked in ruleset.memberships)) | set(schema.addresses)
+    texts = (name for name, kind in schema.by_name.items() if kind == "string" and name not in ("id", "currency"))
+    return [name for name in texts if name in keyed or name.endswith("_id")]
 
 
 def expressions(ruleset: RuleSet, event_type: str | None) -> dict[str, Expr]:

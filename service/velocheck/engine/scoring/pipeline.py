@@ -14,6 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from velocheck.answers import Answer
+from velocheck.engine.alerts import Alerting
 from velocheck.engine.observer import Observer
 from velocheck.engine.outages import FAULTS, Outages
 from velocheck.engine.records.codec import Claim, Outcome, Reply, read_claim, read_outcome, to_reply
@@ -49,7 +50,8 @@ def _newly_told(job: Job, outcome: Outcome) -> str | None:
 class Pipeline:
     """`degraded` says whether the latest answer had to do without Redis. `queued` is set while events are queued."""
 
-    def __init__(self, state: State, rules: ActiveRules, outages: Outages, observer: Observer) -> None:
+    def __init__(self, state: State, rules: ActiveRules, outages: Outages, observer: Observer, alert: Alerting) -> None:
+        self._alert = alert
         self._state, self._rules, self._outages, self._observer = state, rules, outages, observer
         self._loop = asyncio.get_running_loop()
         self.admission = Admission(observer)
@@ -92,7 +94,10 @@ class Pipeline:
         if outcome.given and (told := _newly_told(job, outcome)):
             yield self.facts.amend(record.key, {"decision": told})
         self.degraded = False
-        self._answer(job, to_reply(made_by, claim, outcome, not is_first))
+        answer = to_reply(made_by, claim, outcome, not is_first)
+        self._answer(job, answer)
+        if outcome.fired and record.outcome is None:
+            self._raise_alerts(event, answer, outcome.told)
 
     def start(self, stream: Stream, body: Any) -> Job:
         """Parses a body, or raises `Problem`. The job goes no further until it is submitted."""
@@ -187,7 +192,13 @@ class Pipeline:
             event, self.degraded = job.event, True
             outcome = event.decide_without_redis()
             job.given = outcome.decision
-            self._answer(job, to_reply(event.stream.rules.description, event.claim, outcome, False, degraded=True))
+            answer = to_reply(event.stream.rules.description, event.claim, outcome, False, degraded=True)
+            self._answer(job, answer)
+            self._raise_alerts(event, answer, outcome.decision)
+
+    def _raise_alerts(self, event: Event, answer: Reply, told: str) -> None:
+        if event.stream.rules.ruleset.notifying and isinstance(answer, Answer):
+            self._alert(event.stream.rules.ruleset, answer.id, f"{answer.id} {answer.timestamp}", told, answer.rules)
 
     def _fail(self, job: Job, error: Exception) -> None:
         # One error is thrown into every job of a call, and would gather all their frames.

@@ -156,7 +156,7 @@ class EventReceipt(_message.Message):
     def __init__(self, id: _Optional[str] = ..., timestamp: _Optional[str] = ..., duplicate: _Optional[bool] = ..., degraded: _Optional[bool] = ...) -> None: ...
 
 class Feedback(_message.Message):
-    __slots__ = ("id", "fraud", "status", "status_reason", "transaction", "facts")
+    __slots__ = ("id", "fraud", "status", "status_reason", "transaction", "facts", "if_label", "undo_to", "label_note", "payment_time")
     class FactsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -170,13 +170,21 @@ class Feedback(_message.Message):
     STATUS_REASON_FIELD_NUMBER: _ClassVar[int]
     TRANSACTION_FIELD_NUMBER: _ClassVar[int]
     FACTS_FIELD_NUMBER: _ClassVar[int]
+    IF_LABEL_FIELD_NUMBER: _ClassVar[int]
+    UNDO_TO_FIELD_NUMBER: _ClassVar[int]
+    LABEL_NOTE_FIELD_NUMBER: _ClassVar[int]
+    PAYMENT_TIME_FIELD_NUMBER: _ClassVar[int]
     id: str
     fraud: bool
     status: str
     status_reason: str
     transaction: Transaction
     facts: _containers.ScalarMap[str, str]
-    def __init__(self, id: _Optional[str] = ..., fraud: _Optional[bool] = ..., status: _Optional[str] = ..., status_reason: _Optional[str] = ..., transaction: _Optional[_Union[Transaction, _Mapping]] = ..., facts: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    if_label: str
+    undo_to: str
+    label_note: str
+    payment_time: str
+    def __init__(self, id: _Optional[str] = ..., fraud: _Optional[bool] = ..., status: _Optional[str] = ..., status_reason: _Optional[str] = ..., transaction: _Optional[_Union[Transaction, _Mapping]] = ..., facts: _Optional[_Mapping[str, str]] = ..., if_label: _Optional[str] = ..., undo_to: _Optional[str] = ..., label_note: _Optional[str] = ..., payment_time: _Optional[str] = ...) -> None: ...
 
 class FeedbackReceipt(_message.Message):
     __slots__ = ("id", "remembered", "facts", "decision", "rules", "shadow")

@@ -36,6 +36,7 @@ def upgrade() -> None:
     op.create_table(
         "spans",
         *_required(sa.BigInteger, "span", "hour", "first_seq", "last_seq"),
+        *_required(sa.Integer, "decisions"),
         sa.PrimaryKeyConstraint("span", "hour"),
         sqlite_with_rowid=False,
     )
@@ -53,6 +54,16 @@ def upgrade() -> None:
     )
     waiting = sa.text("waiting_us IS NOT NULL")
     op.create_index("ix_hits_waiting_us", "hits", ["waiting_us"], sqlite_where=waiting, postgresql_where=waiting)
+    op.create_table(
+        "jumps",
+        *_required(sa.BigInteger, "span", "term"),
+        sa.Column("what", sa.String, nullable=False),
+        sa.Column("field", sa.String, nullable=False),
+        *_required(sa.BigInteger, "seq", "from_us"),
+        *_required(sa.Integer, "count"),
+        sa.Column("usual", sa.Float),
+        sa.PrimaryKeyConstraint("span", "term", "what"),
+    )
     op.create_table(
         "erasures",
         sa.Column("term", sa.BigInteger, primary_key=True),

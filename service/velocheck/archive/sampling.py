@@ -1,0 +1,71 @@
+"""Draws the payments that a condition is tried on, in a time that does not grow with the period."""
+
+from bisect import bisect_right
+from collections import Counter
+from itertools import accumulate
+from random import Random
+
+import sqlalchemy as sa
+
+from velocheck.archive.entries import Entries, Row
+from velocheck.archive.schema import SPAN_MS, Kind, entries, hits, spans
+from velocheck.engine.records.archived import Archived, Drawn
+from velocheck.reports import Period
+
+_RUN = 10
+"""A sample is made of runs of this many neighbouring payments."""
+_LABELLED_SHARE = 4
+
+
+def draw(connection: sa.Connection, reader: Entries, period: Period, size: int, since_us: int) -> Drawn:
+    """The same period gives the same sample, so that two conditions can be compared."""
+    in_period = spans.c.span.between(period.from_ms // SPAN_MS, (period.to_ms - 1) // SPAN_MS)
+    query = sa.select(spans).where(in_period, spans.c.decisions > 0, spans.c.last_seq >= since_us)
+    places = connection.execute(query.order_by(spans.c.span, spans.c.hour)).all()
+    ends = [0, *accumulate(place.decisions for place in places)]
+    if ends[-1] <= size:
+        runs = Counter({at: place.decisions for at, place in enumerate(places)})
+    else:
+        count, random = size // _RUN, Random(size).random  # Even steps could keep time with the days.
+        runs = Counter(bisect_right(ends, (run + random()) * ends[-1] / count) - 1 for run in range(count))
+    rows = {row.seq: row for at, count in runs.items() for row in _of_span(connection, places[at], count)}
+    wanted = (row for row in rows.values() if period.from_ms <= row.timestamp < period.to_ms and row.seq >= since_us)
+    sample = reader.with_reports(connection, [reader.event(connection, row) for row in wanted])
+
+    def labelled(fraud: bool) -> list[Archived]:
+        timely = (hits.c.timestamp >= period.from_ms, hits.c.timestamp < period.to_ms, hits.c.seq + 0 >= since_us)
+        newest = sa.select(hits.c.seq).where(hits.c.fraud == fraud, *timely).order_by(hits.c.timestamp.desc())
+        return reader.payments_at(connection, connection.scalars(newest.limit(size // _LABELLED_SHARE)).all())
+
+    # The first span and the last reach beyond the period, and the sample shows by how much.
+    total = len(sample) if ends[-1] <= size else ends[-1] * len(sample) // max(1, len(rows))
+    return Drawn(total, sample, labelled(True), labelled(False))
+
+
+_FOLLOWING = (
+    sa.select(entries)
+    .where(entries.c.seq.between(sa.bindparam("low"), sa.bindparam("high")), entries.c.kind == int(Kind.DECISION))
+    .where(entries.c.timestamp.between(sa.bindparam("from_ms"), sa.bindparam("last_ms")))
+    .order_by(entries.c.seq)
+    .limit(sa.bindparam("most"))
+)
+
+
+def _of_span(connection: sa.Connection, place: Row, runs: int) -> list[Row]:
+    """Each run begins at a random time and, like a hand of a clock, goes on from the span's start if it must."""
+    times = {"from_ms": place.span * SPAN_MS, "last_ms": (place.span + 1) * SPAN_MS - 1}
+
+    def read(low: int, high: int, most: int) -> list[Row]:
+        return list(connection.execute(_FOLLOWING, times | {"low": low, "high": high, "most": most}).all())
+
+    if runs * _RUN >= place.decisions:
+        return read(place.first_seq, place.last_seq, place.decisions)
+    found: list[Row] = []
+    random, width = Random(place.first_seq), (place.last_seq - place.first_seq + 1) / runs
+    for run in range(runs):
+        start = place.first_seq + int((run + random.random()) * width)
+        if found and start <= found[-1].seq:  # Neighbours share a batch, and so lie closer than their times do.
+            start = found[-1].seq + 1
+        found += read(start, place.last_seq, _RUN)
+    lacking = runs * _RUN - len(found)
+    return found + read(place.first_seq, place.last_seq, lacking) if lacking else found

@@ -1,0 +1,38 @@
+// The state of the service. It is all that a monitor's key may see.
+
+import { h } from "./dom.js";
+import { count, duration, share } from "./format.js";
+import { region } from "./live.js";
+import { datum, empty, heading, meter, muted, pairs, panel, table } from "./parts.js";
+import { status } from "./status.js";
+
+function draw() {
+  const { ruleset, degraded, queued, open_reviews, archive_lag_ms, warming, missing, caller, role } = status();
+  const rows = [
+    ["Redis", degraded ? h("span", { class: "bad" }, "not answering") : "answering"],
+    ["Waiting to be counted", count(queued)],
+    ["Archive", archive_lag_ms == null ? "there is none" : `${duration(archive_lag_ms)} behind`],
+    ["Rule set", ruleset],
+    ["Features still warming", count(warming)],
+    ["Open reviews", open_reviews == null ? muted("unknown") : count(open_reviews)],
+    ["You", [caller && [datum(caller), ", "], role]],
+  ];
+  const columns = [
+    { title: "Field", cell: ([name]) => name },
+    { title: "", width: "30%", cell: ([, part]) => meter(Number(part), 1) },
+    { title: "Missing", width: "6rem", right: true, cell: ([, part]) => share(Number(part), 1) },
+  ];
+  const fields = Object.entries(missing);
+  return h(
+    "div",
+    { class: "columns" },
+    panel("State", "of the worker that answered", pairs(rows)),
+    panel(
+      "Missing fields",
+      "in the last 30 to 60 minutes",
+      fields.length ? table(columns, fields) : empty("No transactions lately."),
+    ),
+  );
+}
+
+export const servicePage = (_state, signal) => [heading("Service"), region(draw, { signal, everyMs: 2000 })];

@@ -1,0 +1,83 @@
+"""The state of the worker that answers, as every page of the console polls it."""
+
+import contextlib
+import time
+
+import msgspec
+
+from velocheck.console.overview import missing_shares
+from velocheck.engine import REVIEW_CAP, key_fields
+from velocheck.engine.outages import FAULTS
+from velocheck.errors import Problem
+from velocheck.http.backend import Backend
+from velocheck_rules import Sliding
+
+
+class RankedFeature(msgspec.Struct):
+    """A feature that `GET /v1/top/{feature}` can rank. `window_ms` is null unless its window slides."""
+
+    feature: str
+    of: str
+    by: list[str]
+    window_ms: int | None
+
+
+class Status(msgspec.Struct):
+    """`warming` counts features, and `queued` transactions. `open_reviews` is null while Redis is away.
+
+    `archive_lag_ms` is the age of the oldest thing that the archive has yet to copy. It is null with no archive.
+    `missing` is the share of the last 30 to 60 minutes' transactions, over all workers, that lacked each field.
+    `key_fields` say who or what is behind a payment. `caller` and `role` are those of the key that asked.
+    """
+
+    ruleset: str
+    reload_error: str | None
+    warming: int
+    degraded: bool
+    queued: int
+    open_reviews: int | None
+    review_cap: int
+    managed_lists: list[str]
+    heavy_hitters: list[RankedFeature]
+    archive_lag_ms: int | None
+    managed_tables: list[str]
+    missing: dict[str, float]
+    reviews_dropped: int
+    key_fields: list[str]
+    caller: str | None
+    role: str
+
+
+async def read_status(backend: Backend, caller: str | None) -> Status:
+    engine, open_reviews, dropped, missing = backend.engine, None, 0, {}
+    with contextlib.suppress(Problem, *FAULTS):
+        open_reviews, dropped = await engine.reviews.count(), await engine.reviews.dropped()
+        missing = await missing_shares(engine, int(time.time()))
+    ruleset = engine.ruleset
+    return Status(
+        ruleset=ruleset.id,
+        reload_error=backend.reload_error(),
+        warming=len(engine.warming()),
+        degraded=engine.degraded or open_reviews is None,
+        queued=engine.queued,
+        open_reviews=open_reviews,
+        review_cap=REVIEW_CAP,
+        managed_lists=sorted(ruleset.managed_lists),
+        heavy_hitters=[
+            RankedFeature(
+                each.name,
+                each.of.text,
+                [part.text for part in each.by],
+                each.window.length_ms if isinstance(each.window, Sliding) else None,
+            )
+            for each in ruleset.aggregates
+            if each.agg == "approx_frequency" and each.of
+        ],
+        archive_lag_ms=engine.archive.lag_ms,
+        managed_tables=sorted(ruleset.managed_tables),
+        missing=missing,
+        reviews_dropped=dropped,
+        key_fields=key_fields(ruleset),
+        caller=caller,
+        role=backend.gate.role_of(caller),
+    )

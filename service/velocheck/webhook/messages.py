@@ -1,0 +1,51 @@
+"""The JSON that is posted. Mattermost gives the key `type` a meaning of its own, so the kind is under `event`."""
+
+from collections.abc import Sequence
+from hashlib import blake2b
+from html import escape
+from typing import NamedTuple
+
+from velocheck.answers import to_json
+from velocheck.engine import Alert
+from velocheck.explain.terminal import escaped
+from velocheck_rules import format_time
+
+_LONGEST_TEXT = 200
+
+
+class Message(NamedTuple):
+    id: str
+    body: bytes
+
+
+def message(examples: Sequence[Alert], count: int, first_ms: int, last_ms: int) -> Message:
+    """One alert, or a summary of `count` alerts of one rule, of which these are the first."""
+    first = examples[0]
+    hits = [{"id": alert.payment_id, "decision": alert.told, "reason": alert.hit.reason} for alert in examples]
+    if count == 1:
+        text = f"fired on {_inert(first.payment_id)}" + (f" ({first.told})" if first.told else " after a report")
+        text += f": {_inert(first.hit.reason)}" if first.hit.reason else ""
+    else:
+        seconds = max(1, round((last_ms - first_ms) / 1000))
+        named = ", ".join(_inert(each.payment_id) for each in examples)
+        text = f"fired {count:,} times in {seconds:,} s, first on {named}"
+    body = {
+        "text": f"velocheck: rule {_inert(first.hit.id)} {text}",
+        "unfurl_links": False,
+        "event": "rule.fired" if count == 1 else "rule.summary",
+        "timestamp": format_time(first_ms),
+        "data": {
+            "rule": first.hit.id,
+            "action": first.hit.action,
+            "tags": first.hit.tags,
+            "count": count,
+            "hits": hits,
+        },
+    }
+    return Message("msg_" + blake2b(f"{first.key} {count}".encode(), digest_size=12).hexdigest(), to_json(body))
+
+
+def _inert(text: str) -> str:
+    """As inline code, in which chat programs see no link or markup, and with nothing that could mention anyone."""
+    short = escaped(text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…")
+    return "`" + escape(short, quote=False).replace("`", "'").replace("@", "@\u200b") + "`"
