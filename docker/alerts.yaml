@@ -103,3 +103,13 @@ groups:
         for: 5m
         labels: {severity: ticket}
         annotations: {summary: "The file of keys does not load, so a removed key may still be admitted. See the log."}
+
+      - alert: VelocheckReviewsDropped
+        expr: increase(velocheck_reviews_dropped_total[15m]) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "The review queue is full, and its oldest go unseen. An archive would keep them."}
+
+      - alert: VelocheckWebhookFailing
+        expr: increase(velocheck_webhook_posts_total{result="given_up"}[1h]) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "Alerts of rules were given up. The log says what the webhook answered."}
