@@ -7,9 +7,9 @@ WORKDIR /src
 # Any of kafka, models, parquet and postgres, comma-separated.
 ARG EXTRAS=kafka,postgres
 # As constraints, the lock gives versions and hashes without bringing the development tools.
-COPY pyproject.toml requirements.lock ./
+COPY pyproject.toml requirements.lock docker/excludes.txt ./
 RUN uv venv /opt/velocheck \
- && uv pip install --python /opt/velocheck --require-hashes --constraints requirements.lock \
+ && uv pip install --python /opt/velocheck --require-hashes --constraints requirements.lock --excludes excludes.txt \
       --requirements pyproject.toml ${EXTRAS:+--extra $EXTRAS}
 COPY . .
 RUN uv pip install --python /opt/velocheck --no-deps .

@@ -8,18 +8,20 @@ services:
     environment:
       VELOCHECK_RULES: /rules
       VELOCHECK_REDIS: ${VELOCHECK_REDIS:-redis://redis:6379}
-      VELOCHECK_ARCHIVE: ${VELOCHECK_ARCHIVE:-sqlite:////data/archive.sqlite}
+      VELOCHECK_ARCHIVE: ${VELOCHECK_ARCHIVE:-postgresql://velocheck@postgres/velocheck}
+      PGPASSWORD: ${POSTGRES_PASSWORD:-velocheck}
       VELOCHECK_WORKERS: ${VELOCHECK_WORKERS:-2}
       VELOCHECK_API_KEYS: ${VELOCHECK_API_KEYS:-}
       VELOCHECK_ADMIN_KEYS: ${VELOCHECK_ADMIN_KEY:?set it to a long random string}
     volumes:
       - ../rules:/rules:ro
-      - archive:/data
     ports:
       - 127.0.0.1:8000:8000
       - 127.0.0.1:50051:50051
     depends_on:
       redis:
+        condition: service_healthy
+      postgres:
         condition: service_healthy
       kvrocks:
         condition: service_healthy
@@ -41,6 +43,20 @@ services:
       - redis:/data
     healthcheck:
       test: redis-cli ping | grep -q PONG
+      interval: 2s
+      start_period: 5m
+    restart: unless-stopped
+
+  postgres:
+    image: postgres:17-alpine
+    environment:
+      POSTGRES_USER: velocheck
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-velocheck}
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      # While it makes a new database it listens only on its socket, so this asks over TCP.
+      test: pg_isready --host 127.0.0.1 --username velocheck
       interval: 2s
       start_period: 5m
     restart: unless-stopped
@@ -75,7 +91,7 @@ secrets:
     environment: VELOCHECK_ADMIN_KEY
 
 volumes:
-  archive:
+  postgres:
   redis:
   kvrocks:
   prometheus:

@@ -5,7 +5,8 @@ import os
 import ssl
 import sys
 
-PORT = int(os.environ.get("VELOCHECK_HTTP_PORT", "8000"))
+GIVEN = os.environ.get("VELOCHECK_HTTP_PORT", "")
+PORT = int(GIVEN) if GIVEN.isdecimal() else 8000
 TIMEOUT_S = 3
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
@@ -13,6 +14,9 @@ from velocheck.cli.options import check_report_name, fail, find_rules, load_rule
 if TYPE_CHECKING:
     from velocheck_loadtest.results import Result
     from velocheck_loadtest.trials import Plan
+    from velocheck_rules import RuleSet
+
+_WARM_PAYMENTS, _LONGEST_WARM_MS = 200_000, 400 * 86_400_000
 
 
 def _milliseconds(text: str, option: str) -> int:
@@ -72,13 +76,23 @@ def command(
         bool, typer.Option("--find-max", help="Search, from --rate, for the highest rate that holds the SLO.")
     ] = False,
     grpc: Annotated[bool, typer.Option("--grpc", help="Use gRPC. --url then names the gRPC port.")] = False,
+    file: Annotated[
+        Path | None, typer.Option(metavar="PAYLOADS", help="Send these JSON payloads, with fresh ids and times.")
+    ] = None,
+    feedback: Annotated[
+        float, typer.Option(min=0, max=1, metavar="SHARE", help="Send a report on this share of the payments.")
+    ] = 0,
+    warm: Annotated[bool, typer.Option("--warm", help="Fill the longest window with payments first.")] = False,
+    warm_payments: Annotated[
+        int | None, typer.Option(min=1, max=100_000_000, metavar="N", help="How many --warm sends. Default: 200000.")
+    ] = None,
     api_key: Annotated[
         str | None,
         typer.Option(envvar="VELOCHECK_API_KEY", metavar="KEY", callback=_check_key, help="The server's bearer key."),
     ] = None,
     rules: Annotated[
         Path | None,
-        typer.Option(metavar="PATH", help="Rules for the private server. Default: ./rules, else the packaged set."),
+        typer.Option(metavar="PATH", help="The server's rules. Default: ./rules, else the packaged set."),
     ] = None,
     report: Annotated[
         Path | None,
@@ -86,27 +100,38 @@ def command(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
-    """Send simulated payments at a fixed rate, and exit 1 if p99.9 misses the SLO.
+    """Send simulated payments, or your own, at a fixed rate, and exit 1 if p99.9 misses the SLO.
 
     Latency counts from when a request was due, so a stall is not hidden. Errors and degraded answers are misses.
 
     \b
     Examples:
       velocheck loadtest --rate 1000 --duration 30s --report load.html
+      velocheck loadtest --file payloads.jsonl --warm --feedback 0.1
       velocheck loadtest --url http://127.0.0.1:8000 --find-max --duration 15s
     """
     import msgspec
 
     from velocheck_loadtest import trials, wording
+    from velocheck_loadtest.payloads import Payloads
     from velocheck_loadtest.processes import RunError, unwind_on_termination
+    from velocheck_loadtest.traffic import Traffic
 
-    if url and rules:
-        raise typer.BadParameter("--rules is for the private server; the one at --url has its own")
+    if find_spec("locust") is None:
+        fail("this installation has no Locust: pip install locust")
+    warm_count = warm_payments or _WARM_PAYMENTS * warm
+    if url and rules and not (file or warm_count):
+        raise typer.BadParameter("--rules is for the private server, --file and --warm; the one at --url has its own")
     duration_ms, slo_p999_ms = _milliseconds(duration, "--duration"), _milliseconds(slo_p999, "--slo-p999")
     unwind_on_termination()
     try:
-        with _target(url, rules, grpc) as address:
-            plan = trials.Plan(address, grpc, api_key, duration_ms, slo_p999_ms)
+        path = find_rules(rules) if file or warm_count or not url else None
+        ruleset = load_rules(path) if path else None
+        traffic = Traffic(Payloads.read(file, ruleset) if file and ruleset else None, warm_count)
+        with _target(url, path, grpc) as address:
+            plan = trials.Plan(address, grpc, api_key, duration_ms, slo_p999_ms, traffic, feedback)
+            if warm_count and ruleset:
+                _warm(plan, ruleset)
             results = _search(plan, rate) if find_max else [_trial(plan, rate)]
     except RunError as error:
         fail(str(error))
@@ -132,14 +157,25 @@ def command(
 def _target(url: str | None, rules: Path | None, grpc: bool) -> Iterator[str]:
     from velocheck_loadtest.processes import LOOPBACK, private_server
 
-    if url:
-        yield url
+    if url or rules is None:
+        yield str(url)
         return
-    path = find_rules(rules)
-    load_rules(path)
     say("Starting a private server")
-    with private_server(path, grpc=grpc) as server:
+    with private_server(rules, grpc=grpc) as server:
         yield f"http://{LOOPBACK}:{server.grpc_port or server.port}"
+
+
+def _warm(plan: "Plan", ruleset: "RuleSet") -> None:
+    from velocheck.backtest.progress import Progress
+    from velocheck.engine import histories
+    from velocheck_loadtest.warming import warm
+    from velocheck_rules import format_duration
+
+    kept_ms = [history.keep_ms - ruleset.settings.late_ms for history in histories(ruleset).values()]
+    length_ms = min(max([*kept_ms, 60_000]), _LONGEST_WARM_MS)
+    say(f"Filling {format_duration(length_ms)} of history with {plan.traffic.warm:,} payments")
+    with Progress().task("Filling", plan.traffic.warm) as advance:
+        warm(plan, length_ms, advance)
 
 
 def _trial(plan: "Plan", rate: int) -> "Result":

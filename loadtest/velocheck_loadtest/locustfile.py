@@ -10,10 +10,12 @@ import gc
 import inspect
 import itertools
 import os
+import random
 import sys
 import time
 from argparse import ArgumentTypeError
 from collections import deque
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +30,14 @@ from locust.runners import MasterRunner
 from velocheck_loadtest import wording
 from velocheck_loadtest.results import DEGRADED, Recorder
 from velocheck_loadtest.senders import TIMED_OUT, Failure, HttpSender, Sender
-from velocheck_loadtest.traffic import new_shoppers
+from velocheck_loadtest.traffic import Traffic
 from velocheck_rules import parse_duration
 
 _MOST_IN_FLIGHT = 200  # Further requests wait their turn, and the wait counts in their latency.
 _SHORTEST_TIMEOUT_S = 10.0
 _PROBES = 3
+_REPORTS = [{"status": "approved"}] * 17 + [{"status": "declined"}] * 2 + [{"fraud": True}]
+_read_traffic = msgspec.json.Decoder(Traffic, float_hook=Decimal).decode
 
 
 class _Run:
@@ -45,6 +49,7 @@ class _Run:
         self.rate = 0.0
         self.started = self.started_cpu = 0.0
         self.refusal: str | None = None
+        self.senders: list[Sender] = []
 
     def join(self, rate: float) -> None:
         if not self.rate:
@@ -64,10 +69,12 @@ class Payments(User):
 
     def on_start(self) -> None:
         self._options: Any = self.environment.parsed_options
-        self._transactions = new_shoppers(self._options.rate)
+        self._traffic = _read_traffic(Path(self._options.traffic).read_bytes()) if self._options.traffic else Traffic()
+        self._transactions = self._traffic.run(self._options.rate)
         self._waiting: deque[float] = deque()
-        self._in_flight = Group()
+        self._in_flight, self._reporting = Group(), Group()
         self._sender = self._connect()
+        self.run_state.senders.append(self._sender)
 
     @task
     def pay(self) -> None:
@@ -81,6 +88,7 @@ class Payments(User):
     def on_stop(self) -> None:
         """Requests still unanswered are the slowest of the run, so they are waited for."""
         self._in_flight.join()
+        self._reporting.join()
 
     def _connect(self) -> Sender:
         api_key = os.environ.get("VELOCHECK_API_KEY")
@@ -91,18 +99,16 @@ class Payments(User):
         from velocheck_loadtest.grpc_sender import GrpcSender
 
         init_gevent()
-        return GrpcSender(self.host, api_key)
+        return GrpcSender(self.host, api_key, as_json=self._traffic.payloads is not None)
 
     def _probe(self) -> str | None:
         """Why no run is worth starting, such as a wrong address or key."""
         for _ in range(_PROBES):
-            failure = self._sender.send(next(self._transactions), self.run_state.timeout_s)
+            failure = self._sender.send(*next(self._transactions), self.run_state.timeout_s)
             if failure is None or failure.cause == DEGRADED:
                 return None
             gevent.sleep(0.3)
-        assert failure
-        detail = "".join(filter(str.isprintable, failure.detail))
-        return f"{self.host} did not score a first transaction: {failure.cause} {detail}".strip()
+        return f"{self.host} did not score a first transaction: {failure}"
 
     def _pace(self) -> None:
         start, rate, count = time.monotonic(), self._options.rate, self._options.requests
@@ -117,14 +123,15 @@ class Payments(User):
             if serial % _MOST_IN_FLIGHT == 0:
                 # A pacer that is behind never sleeps in the loop above, so it yields here to let requests go out.
                 gevent.sleep(0)
-        self._in_flight.join()
+        self.on_stop()
 
     def _send_waiting(self) -> None:
         run = self.run_state
         while self._waiting:
             due = self._waiting.popleft()
             left_s = due + run.timeout_s - time.monotonic()
-            failure = self._sender.send(next(self._transactions), left_s) if left_s > 0 else Failure(TIMED_OUT)
+            payment_id, body = next(self._transactions)
+            failure = self._sender.send(payment_id, body, left_s) if left_s > 0 else Failure(TIMED_OUT)
             latency_s = time.monotonic() - due
             cause = failure.cause if failure else None
             run.recorder.finished(due - run.started, latency_s, cause)
@@ -136,6 +143,13 @@ class Payments(User):
                 exception=cause,
                 context={},
             )
+            if not failure and random.random() < self._options.feedback:
+                self._reporting.spawn(self._report, payment_id)
+
+    def _report(self, payment_id: str) -> None:
+        start, feedback = time.monotonic(), {"id": payment_id, **random.choice(_REPORTS)}
+        failed = len(self._reporting) > _MOST_IN_FLIGHT or self._sender.report(feedback, self.run_state.timeout_s)
+        self.run_state.recorder.reported(time.monotonic() - start, bool(failed))
 
 
 def _rate(text: str) -> float:
@@ -151,6 +165,8 @@ def _add_options(parser: Any) -> None:
         "--slo-p999", type=parse_duration, default="250ms", include_in_web_ui=False, help="The limit on p99.9"
     )
     parser.add_argument("--grpc", action="store_true", default=False, help="The host is velocheck's gRPC port")
+    parser.add_argument("--feedback", type=float, default=0.0, help="The share of payments that get a report")
+    parser.add_argument("--traffic", default="", include_in_web_ui=False, help="What `velocheck loadtest` has prepared")
     parser.add_argument("--result-file", default="", include_in_web_ui=False, help="Write the result there as JSON")
 
 
@@ -173,6 +189,8 @@ def _judge(environment: Environment, **_: Any) -> None:
         print(run.refusal or "The run ended before any request was sent", file=sys.stderr)
         return
     result = run.recorder.result(run.rate, (time.process_time() - run.started_cpu) / (time.monotonic() - run.started))
+    unanswered = [each.null_features for each in run.senders if each.null_features is not None]
+    result.null_features = sorted(set.intersection(*unanswered)) if unanswered else []
     if options.result_file:
         Path(options.result_file).write_bytes(msgspec.json.encode(result))
     print(wording.summary(result, wording.verdict(result)))

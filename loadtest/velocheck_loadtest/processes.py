@@ -69,7 +69,7 @@ def http_child(command: Sequence[object], port: int, ready: str, env: Mapping[st
         log = Path(folder, "log")
         with log.open("wb") as sink, child(command, env, cwd=folder, stdout=sink, stderr=sink) as process:
             deadline = time.monotonic() + _START_S
-            while not _is_ready(port, ready):
+            while not is_ready(port, ready):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise RunError(f"the server did not start:\n{log.read_text(errors='replace')[-4000:].strip()}")
                 time.sleep(0.05)
@@ -102,7 +102,7 @@ def private_server(
         yield Server(pid, port, grpc_port if grpc else 0)
 
 
-def _is_ready(port: int, path: str) -> bool:
+def is_ready(port: int, path: str) -> bool:
     with closing(http.client.HTTPConnection(LOOPBACK, port, timeout=5)) as connection:
         try:
             connection.request("GET", path)

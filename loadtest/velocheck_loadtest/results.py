@@ -3,15 +3,14 @@
 import math
 from array import array
 from collections import Counter, defaultdict
-from typing import Any
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import msgspec
-from hdrh.histogram import HdrHistogram
 
 DEGRADED = "degraded"
 """The failure of an answer that came, but without its aggregates."""
 
-_LONGEST_US = 3_600_000_000
 _MISSES_ONE_IN = 1000
 _BUSY_CPU_SHARE = 0.9
 _LAG_SHARE_OF_SLO = 0.2
@@ -37,8 +36,19 @@ class Generator(msgspec.Struct):
     cpu_share: float
 
 
+class Reports(msgspec.Struct):
+    """The feedback that was sent beside the payments. It does not count towards the SLO."""
+
+    sent: int
+    failed: int
+    p999_ms: float
+
+
 class Result(msgspec.Struct):
-    """`curve` pairs percentiles with milliseconds. Each miss is one of `slow`, `degraded` and `errors`."""
+    """`curve` pairs percentiles with milliseconds. Each miss is one of `slow`, `degraded` and `errors`.
+
+    `null_features` had no value in any answer.
+    """
 
     rate: float
     requests: int
@@ -55,29 +65,19 @@ class Result(msgspec.Struct):
     generator: Generator
     curve: list[tuple[float, float]]
     timeline: list[Second]
+    null_features: list[str] = []
+    reports: Reports | None = None
 
     @property
     def misses_allowed(self) -> int:
         return self.requests // _MISSES_ONE_IN
 
 
-class _Histogram:
-    """Durations, to three significant digits."""
-
-    def __init__(self) -> None:
-        self._hdr: Any = HdrHistogram(1, _LONGEST_US, 3)
-
-    def add(self, seconds: float) -> None:
-        self._hdr.record_value(min(max(round(seconds * 1e6), 0), _LONGEST_US))
-
-    def milliseconds(self, percentiles: list[float]) -> list[float]:
-        """By nearest rank. The library rounds a rank to the nearest, which can skip the slowest of a short run."""
-        total = self._hdr.get_total_count()
-        if not total:
-            return [0.0] * len(percentiles)
-        ranks = [100 * math.ceil(round(percentile * total / 100, 6)) / total for percentile in percentiles]
-        values = self._hdr.get_percentile_to_value_dict(ranks)
-        return [values[rank] / 1000 for rank in ranks]
+def _milliseconds(seconds: Iterable[float], percentiles: Sequence[float]) -> list[float]:
+    """By nearest rank."""
+    ordered = sorted(seconds) or [0.0]
+    ranks = (max(1, math.ceil(round(percentile * len(ordered) / 100, 6))) for percentile in percentiles)
+    return [round(ordered[rank - 1] * 1000, 3) for rank in ranks]
 
 
 class Recorder:
@@ -86,19 +86,21 @@ class Recorder:
     def __init__(self, slo_s: float) -> None:
         self.requests = 0
         self._slo_s = slo_s
-        self._latency = _Histogram()
-        self._lag = _Histogram()
+        self._lags, self._reports, self._failed_reports = array("f"), array("f"), 0
         self._failures: Counter[str] = Counter()
         self._latencies_by_second: defaultdict[int, array[float]] = defaultdict(lambda: array("f"))
         self._misses_by_second: Counter[int] = Counter()
 
     def noticed(self, lag_s: float) -> None:
-        self._lag.add(lag_s)
+        self._lags.append(max(lag_s, 0))
+
+    def reported(self, latency_s: float, failed: bool) -> None:
+        self._reports.append(latency_s)
+        self._failed_reports += failed
 
     def finished(self, due_s: float, latency_s: float, failure: str | None) -> None:
         """`due_s` counts from the start of the run, and `latency_s` from `due_s`."""
         self.requests += 1
-        self._latency.add(latency_s)
         self._latencies_by_second[int(due_s)].append(latency_s)
         if failure:
             self._failures[failure] += 1
@@ -108,8 +110,9 @@ class Recorder:
     def result(self, rate: float, cpu_share: float) -> Result:
         steps = math.ceil(math.log10(max(self.requests, 10)) * _POINTS_A_DECADE)
         percentiles = [round(100 - 100 / 10 ** (step / _POINTS_A_DECADE), 6) for step in range(steps + 1)]
-        p50, p99, p999, longest = self._latency.milliseconds([50, 99, 99.9, 100])
-        [lag_ms] = self._lag.milliseconds([99.9])
+        latencies = chain.from_iterable(self._latencies_by_second.values())
+        p50, p99, p999, longest, *curve = _milliseconds(latencies, [50, 99, 99.9, 100, *percentiles])
+        [lag_ms], [report_ms] = _milliseconds(self._lags, [99.9]), _milliseconds(self._reports, [99.9])
         misses = self._misses_by_second.total()
         kept_up = cpu_share < _BUSY_CPU_SHARE and lag_ms / 1000 <= max(self._slo_s * _LAG_SHARE_OF_SLO, 0.002)
         return Result(
@@ -126,11 +129,12 @@ class Recorder:
             degraded=self._failures[DEGRADED],
             errors={cause: count for cause, count in self._failures.most_common() if cause != DEGRADED},
             generator=Generator(kept_up, lag_ms, round(cpu_share, 2)),
-            curve=list(zip(percentiles, self._latency.milliseconds(percentiles), strict=True)),
+            curve=list(zip(percentiles, curve, strict=True)),
             timeline=[self._second(second) for second in sorted(self._latencies_by_second)],
+            reports=Reports(len(self._reports), self._failed_reports, report_ms) if self._reports else None,
         )
 
     def _second(self, second: int) -> Second:
-        latencies = sorted(self._latencies_by_second[second])
-        p50, p99, longest = (round(latencies[math.ceil(q * len(latencies)) - 1] * 1000, 3) for q in (0.5, 0.99, 1))
+        latencies = self._latencies_by_second[second]
+        p50, p99, longest = _milliseconds(latencies, [50, 99, 100])
         return Second(second, len(latencies), self._misses_by_second[second], p50, p99, longest)

@@ -1,11 +1,19 @@
-"""The transactions that load tests and benchmarks send, all from the simulator."""
+"""The transactions that load tests and benchmarks send."""
 
+import math
 import secrets
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import count, cycle, islice, takewhile
 from typing import Any
 
+import msgspec
+
 from velocheck.simulator import Item, Simulator
+from velocheck.times import now_ms
+from velocheck_loadtest.payloads import Payloads
+
+Body = dict[str, Any]
+_WARM_PAYMENTS_A_CARD = 10
 
 
 def payments(simulator: Simulator, start_ms: int) -> Iterator[Item]:
@@ -18,10 +26,46 @@ def untimed(simulator: Simulator) -> Iterator[dict[str, Any]]:
         yield {name: value for name, value in item.body.items() if name != "timestamp"}
 
 
-def new_shoppers(rate: float) -> Iterator[dict[str, Any]]:
-    """Traffic that repeats neither the ids nor the order of an earlier run against the same server."""
-    return untimed(Simulator(seed=secrets.randbits(32), rate=rate, prefix=f"load-{secrets.token_hex(6)}-"))
+class Traffic(msgspec.Struct):
+    """What one load test sends: the `payloads`, or else simulated shoppers.
+
+    With a warm store, the run has the keys of the `warm` payments that filled it. Otherwise its keys are new.
+    """
+
+    payloads: Payloads | None = None
+    warm: int = 0
+    seed: int = msgspec.field(default_factory=lambda: secrets.randbits(24))
+
+    def history(self, length_ms: int) -> Iterator[Body]:
+        """The `warm` payments, spread over so long a time up to now."""
+        start_ms, gap_ms = now_ms() - length_ms, length_ms / self.warm
+        if self.payloads:
+            return (
+                body for _, body in islice(self._own(self.payloads, lambda n: start_ms + int(n * gap_ms)), self.warm)
+            )
+        stream = payments(self._simulator(1000 / gap_ms), start_ms)
+        return (item.body for item in takewhile(lambda item: item.at_ms < start_ms + length_ms, stream))
+
+    def run(self, rate: float) -> Iterator[tuple[str, Body]]:
+        """Endless bodies, each with its id, which no earlier run has had."""
+        if self.payloads:
+            return self._own(self.payloads, lambda _: now_ms())
+        return ((body["id"], body) for body in untimed(self._simulator(rate)))
+
+    def _simulator(self, rate: float) -> Simulator:
+        if not self.warm:
+            return Simulator(seed=secrets.randbits(32), rate=rate, prefix=_prefix())
+        return Simulator(seed=self.seed, cards=max(self.warm // _WARM_PAYMENTS_A_CARD, 1), rate=rate, prefix=_prefix())
+
+    def _own(self, payloads: Payloads, time_of: Callable[[int], int]) -> Iterator[tuple[str, Body]]:
+        """A population is renamed, so real cards and addresses are not counted, unless they are busy."""
+        populations: Iterator[int] = count(1 + secrets.randbits(24) * 1000)
+        if self.warm:
+            populations = cycle(range(self.seed + 1, self.seed + 1 + math.ceil(self.warm / len(payloads.bodies))))
+        prefix = _prefix()
+        for serial, (at, population) in enumerate(payloads.places(populations)):
+            yield f"{prefix}{serial}", payloads.body(at, population, f"{prefix}{serial}", time_of(serial))
 
 
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
+def _prefix() -> str:
+    return f"load-{secrets.token_hex(6)}-"

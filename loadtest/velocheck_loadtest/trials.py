@@ -5,13 +5,15 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
+from velocheck.answers import to_json
 from velocheck_loadtest.processes import RunError, child
 from velocheck_loadtest.results import Result
+from velocheck_loadtest.traffic import Traffic
 
 LOCUSTFILE = Path(__file__).with_name("locustfile.py")
 HIGHEST_RATE = 1_000_000
@@ -27,6 +29,8 @@ class Plan:
     api_key: str | None
     duration_ms: int
     slo_p999_ms: int
+    traffic: Traffic = field(default_factory=Traffic)
+    feedback: float = 0
 
 
 def run_trial(plan: Plan, rate: int) -> Result:
@@ -35,11 +39,13 @@ def run_trial(plan: Plan, rate: int) -> Result:
     It runs in an empty folder, where it finds no settings file.
     """
     with tempfile.TemporaryDirectory(prefix="velocheck-") as folder:
-        result = Path(folder, "result.json")
+        result, traffic = Path(folder, "result.json"), Path(folder, "traffic.json")
+        traffic.write_bytes(to_json(plan.traffic))
         command = [
             *(sys.executable, "-m", "locust", "-f", LOCUSTFILE, "--headless", "--only-summary", "--skip-log-setup"),
             *("--host", plan.url, "--rate", rate, "--requests", max(1, round(rate * plan.duration_ms / 1000))),
             *("--slo-p999", f"{plan.slo_p999_ms}ms", "--result-file", result, *(["--grpc"] if plan.grpc else [])),
+            *("--traffic", traffic, "--feedback", plan.feedback),
         ]
         env = {name: str(Path(os.environ[name]).absolute()) for name in _TRUST_PATHS if os.environ.get(name)}
         env["VELOCHECK_API_KEY"] = plan.api_key or ""

@@ -31,11 +31,13 @@ def percentiles(result: Result) -> dict[str, str]:
 
 def details(result: Result) -> dict[str, str]:
     kinds = f"{result.slow:,} slow, {result.degraded:,} degraded, {sum(result.errors.values()):,} errors"
-    generator = result.generator
+    generator, reports = result.generator, result.reports
     lines = {
         "requests": f"{result.requests:,}",
         "misses": f"{result.misses:,} of {result.misses_allowed:,} allowed ({kinds})",
         "errors": ", ".join(f"{count:,} x {cause}" for cause, count in result.errors.items()),
+        "reports": reports and f"{reports.sent:,} sent, {reports.failed:,} failed, p99.9 {number(reports.p999_ms)} ms",
+        "stayed null": ", ".join(result.null_features),
         "generator": f"{generator.cpu_share:.0%} of a core, p99.9 lag {number(generator.lag_p999_ms)} ms",
     }
     return {label: text for label, text in lines.items() if text}
@@ -52,5 +54,5 @@ def caveat(result: Result) -> str | None:
 
 def summary(result: Result, headline: str) -> str:
     latency = "   ".join(f"{name} {value}" for name, value in percentiles(result).items())
-    lines = [f"{label:<10} {text}" for label, text in {"latency": latency, **details(result)}.items()]
+    lines = [f"{label:<11} {text}" for label, text in {"latency": latency, **details(result)}.items()]
     return "\n".join(filter(None, [*lines, caveat(result), headline]))

@@ -2,6 +2,7 @@
 
 from velocheck_tabular.encodings import UNICODE, encoding_of
 from velocheck_tabular.errors import BadRow, FileError, quoted
+from velocheck_tabular.json_records import read_objects
 from velocheck_tabular.lookups import LookupFile, read_list, read_table
 from velocheck_tabular.sheet import Column, Sheet, open_sheet
 from velocheck_tabular.spelling import Spelling
@@ -18,5 +19,6 @@ __all__ = [
     "open_sheet",
     "quoted",
     "read_list",
+    "read_objects",
     "read_table",
 ]

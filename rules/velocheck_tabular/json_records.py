@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -14,7 +15,8 @@ from velocheck_tabular import limits
 from velocheck_tabular.errors import BadRow, FileError, quoted
 from velocheck_tabular.grid import Grid, RawRow
 from velocheck_tabular.headers import bare
-from velocheck_tabular.source import Source
+from velocheck_tabular.source import Source, open_source
+from velocheck_tabular.spelling import Spelling
 from velocheck_tabular.text import blocks, lines
 
 _decode_json = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -79,8 +81,8 @@ class Json(Grid):
 
     def _values(self) -> Iterator[tuple[int, object]]:
         if self._documents is None:
-            return self._lines()
-        return enumerate((row for each in self._documents for row in (each if isinstance(each, list) else [each])), 1)
+            return _json_lines(self._source, lambda: setattr(self, "_may_have_long_cells", True))
+        return _elements(self._documents)
 
     def _records(self) -> Iterator[tuple[int, dict[str, object]] | BadRow]:
         for line, value in self._values():
@@ -107,15 +109,34 @@ class Json(Grid):
             flat.update(self._flatten(value, f"{name}.", depth + 1))  # type: ignore[arg-type]
         return flat
 
-    def _lines(self) -> Iterator[tuple[int, object]]:
-        for line, text in enumerate(lines(self._source), 1):
-            if len(text) > limits.MAX_CELL_CHARACTERS:
-                self._may_have_long_cells = True
-            try:
-                yield line, _parse_json(text)
-            except (ValueError, ArithmeticError, RecursionError) as error:
-                if text.strip() and not text.lstrip().startswith(("```", "#", "//")):
-                    yield line, error
+
+def read_objects(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The objects of JSON Lines or of an array, as they are, each with its line or its place."""
+    with open_source(path, Spelling()) as source:
+        first = next((text.strip() for text in lines(source) if text.strip()), "{}")
+        if not first.startswith(("{", "[")):
+            raise FileError(f"{source.name}: is neither JSON Lines nor a JSON array")
+        is_lines = first.startswith("{") and first.endswith("}")
+        for line, value in _json_lines(source) if is_lines else _elements(read_documents(source)):
+            if not isinstance(value, dict):
+                raise BadRow(source.name, line, f"is not a JSON object{f': {value}' * isinstance(value, Exception)}")
+            yield line, value
+
+
+def _elements(documents: list[Any]) -> Iterator[tuple[int, object]]:
+    return enumerate((row for each in documents for row in (each if isinstance(each, list) else [each])), 1)
+
+
+def _json_lines(source: Source, saw_long: Callable[[], object] = lambda: None) -> Iterator[tuple[int, object]]:
+    """A line that cannot be parsed gives its error."""
+    for line, text in enumerate(lines(source), 1):
+        if len(text) > limits.MAX_CELL_CHARACTERS:
+            saw_long()
+        try:
+            yield line, _parse_json(text)
+        except (ValueError, ArithmeticError, RecursionError) as error:
+            if text.strip() and not text.lstrip().startswith(("```", "#", "//")):
+                yield line, error
 
 
 def read_documents(source: Source) -> list[Any]:

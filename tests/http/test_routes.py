@@ -189,8 +189,9 @@ def test_every_route_but_the_public_ones_needs_its_role(service, locked):
             assert [status in (401, 403) for status in got] == refused, (method, template, got)
 
 
-def test_the_api_reference_needs_no_key_and_no_other_host(locked):
-    assets = re.findall(r'(?:src|href)="(.*?)"', locked.http.get("/docs").text)
-    assert len(assets) == 3
+def test_the_api_reference_needs_no_key_and_no_other_host_and_works_under_a_prefix(locked):
+    assets = re.findall(r"""(?:src=|href=|url: )["'](.*?)["']""", locked.http.get("/docs").text)
+    assert len(assets) == 4
+    assert locked.http.get("/openapi.json").json()["servers"] == [{"url": "."}]
     for asset in assets:
-        assert re.match(r"/\w", asset) and locked.http.get(asset).status_code == 200
+        assert re.fullmatch(r"\w[\w./-]*", asset) and locked.http.get(asset).status_code == 200

@@ -143,15 +143,49 @@ def test_a_missing_timestamp_is_the_messages_and_a_resend_is_still_a_duplicate(r
 def test_refused_messages_go_to_the_dead_letter_topic_with_their_cause(running):
     taken = payment()
     running.score(taken)
-    bad = [b"not json", b"\xff", None, b"[1]", b"[" * 9000, payment(amount="x"), taken | {"amount": 2}, b"x" * 990_000]
+    bad = [
+        b"not json",
+        b"\xff",
+        b"\0\0\0\0\1avro",
+        b"[1]",
+        b"[" * 9000,
+        payment(amount="x"),
+        taken | {"amount": 2},
+        b"x" * 990_000,
+    ]
     before = len(running.kafka.read(running.topics.dead, 0))
     running.kafka.send(running.topics.transactions, *bad, key="bad", partition=1)
     letters = [m for m in running.kafka.read(running.topics.dead, before + len(bad)) if m.key() == b"bad"]
     problems = [json.loads(dict(letter.headers())["velocheck-problem"]) for letter in letters]
     assert [problem["status"] for problem in problems] == [400, 400, 400, 422, 400, 422, 409, 413]
     assert (problems[5]["field"], letters[0].value(), len(letters[7].value())) == ("amount", b"not json", 65536)
+    assert "Avro and Protobuf are not read" in problems[2]["detail"]
     assert dict(letters[0].headers())["velocheck-source"].startswith(f"{running.topics.transactions}/1/".encode())
     assert running.score(payment(), partition=1)["decision"] == "allow"
+
+
+def test_the_registrys_framing_and_connects_envelope_are_opened_and_a_tombstone_is_skipped(running):
+    card, before, dead = fresh(), len(running.decisions()), len(running.kafka.read(running.topics.dead, 0))
+    framed = b"\0\0\0\0\7" + json.dumps(payment(card_id=card)).encode()
+    envelope = {"schema": {"type": "struct"}, "payload": payment(card_id=card)}
+    running.send_and_commit(running.topics.transactions, framed, envelope, None)
+    counts = {answer["id"]: answer["features"]["count"] for answer in running.decisions(before + 2)}
+    assert (counts[envelope["payload"]["id"]], len(running.kafka.read(running.topics.dead, 0))) == (2, dead)
+
+
+def test_a_message_with_no_time_is_scored_at_its_arrival(running):
+    assert running.score(payment(), timestamp=-1)["timestamp"] > "2026"
+
+
+def test_with_the_brokers_away_it_stops_before_it_would_be_killed(redis, tmp_path):
+    with Pipeline(MockKafka(), tmp_path, redis.url) as pipeline:
+        (tmp_path / "kafka.properties").write_text("")  # A commit then waits for the default session of 45 s.
+        process = pipeline.start(checkpoint="1h")
+        pipeline.score(payment())
+        pipeline.kafka.close()
+        process.terminate()
+        assert process.wait(40) == 1
+        assert "stopped while Kafka is away" in pipeline.log
 
 
 def test_a_deep_message_and_a_huge_header_spoil_no_other(running):
@@ -297,11 +331,13 @@ def test_the_librarys_repeats_are_logged_once(caplog):
         ([], "sasl.password hunter2", 1, "kafka.properties:1: expected name=value"),
         ([], "no.such=hunter2", 1, "no.such"),
         (["--transactions", "mistyped"], "", 1, "cannot reach the topic 'mistyped'"),
+        (["--decisions", "misspelt"], "", 1, "'misspelt'"),
     ],
 )
 def test_a_bad_setting_is_named(kafka, redis_url, tmp_path, monkeypatch, flags, properties, status, message):
     (tmp_path / "rules.yaml").write_text(RULES)
     (tmp_path / "kafka.properties").write_text(properties)
+    kafka.create("transactions")
     common = ("--brokers", kafka.brokers, "--redis", redis_url, "--namespace", fresh(), "--rules", "rules.yaml")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("velocheck.logs.configure_logs", lambda: None)  # they are the test runner's

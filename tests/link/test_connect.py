@@ -4,7 +4,7 @@ import traceback
 import pytest
 
 from support.links import increment, linked
-from support.redis_servers import RedisServer, free_port
+from support.redis_servers import RedisCluster, RedisServer, free_port, wait_until
 from velocheck_state.link import Unavailable, Unsuitable, connect
 from velocheck_state.link.url import Address, parse_url
 
@@ -132,3 +132,20 @@ async def test_another_protocol_is_named():
     async with await asyncio.start_server(answer, "127.0.0.1", 0) as web:
         with pytest.raises(Unavailable, match="does not speak the Redis protocol"):
             await connect(f"redis://127.0.0.1:{web.sockets[0].getsockname()[1]}")
+
+
+async def test_shards_behind_one_endpoint_are_refused(tmp_path):
+    """A cluster's node that hides what it is treats a script's keys as such a service does."""
+    with RedisServer(tmp_path, "--cluster-enabled", "yes", "--cluster-port", free_port()) as server:
+        server.admin("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        wait_until(lambda: b"state:ok" in server.admin("CLUSTER", "INFO"))
+        server.admin("ACL", "SETUSER", "default", "-info", "-cluster")
+        with pytest.raises(Unsuitable, match="keeps a script to one shard"):
+            await connect(server.url)
+
+
+async def test_a_primary_whose_host_is_unknown_is_not_taken_for_the_node_that_was_asked(tmp_path):
+    with RedisCluster(tmp_path) as cluster:
+        cluster.nodes[0].admin("CONFIG", "SET", "cluster-preferred-endpoint-type", "hostname")
+        with pytest.raises(Unsuitable, match=r"does not know the host.*cluster-announce-hostname"):
+            await connect(cluster.url)

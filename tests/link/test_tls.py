@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import shutil
+import ssl
 import subprocess
 
 import pytest
@@ -12,21 +13,24 @@ from velocheck_state.link import Unavailable, Unsuitable, connect
 
 
 class Certificate:
-    """One that signs itself, names 127.0.0.1, and serves both ends."""
+    """One that serves both ends. With no `authority` it signs itself."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, name="IP:127.0.0.1", authority=None):
         if not shutil.which("openssl") or b"tls-ca-cert-file" not in binary_of("redis").read_bytes():
             pytest.skip("needs openssl, and a redis-server that is built with TLS")
         self.file, self.key = folder / "cert.pem", folder / "key.pem"
-        request = f"req -x509 -newkey rsa:2048 -nodes -subj /CN={folder.name} -addext subjectAltName=IP:127.0.0.1"
+        request = f"req -x509 -newkey rsa:2048 -nodes -subj /CN={folder.name} -addext subjectAltName={name}"
         command = ["openssl", *request.split(), "-out", self.file, "-keyout", self.key]
+        command += ["-CA", authority.file, "-CAkey", authority.key] if authority else []
+        self.authority = (authority or self).file
         subprocess.run(command, check=True, capture_output=True)
         self.login = f"ssl_certfile={self.file}&ssl_keyfile={self.key}"
-        self.options = f"ssl_ca_certs={self.file}&{self.login}"
+        self.options = f"ssl_ca_certs={self.authority}&{self.login}"
 
     def server(self, folder, *options, config=""):
         port = free_port()
-        tls = f"tls-port {port}\ntls-cert-file {self.file}\ntls-key-file {self.key}\ntls-ca-cert-file {self.file}\n"
+        tls = f"tls-port {port}\ntls-cert-file {self.file}\ntls-key-file {self.key}\n"
+        tls += f"tls-ca-cert-file {self.authority}\n"
         server = RedisServer(folder, *options, flavour="redis", config=tls + config)
         server.tls_port = port
         return server
@@ -102,3 +106,30 @@ async def test_a_cluster_is_discovered_by_tls_and_with_a_login(certificate, tmp_
         async with linked(f"rediss://app:secret@127.0.0.1:{server.tls_port}?{certificate.options}") as link:
             assert link.sharded
             assert await increment(link, b"velocheck:n") == 1
+
+
+async def test_a_private_authority_that_states_no_key_usage_is_trusted_on_any_python(
+    certificate, tmp_path, monkeypatch
+):
+    def as_from_python_3_13(make=ssl.create_default_context, **options):
+        context = make(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_from_python_3_13)
+    signed = Certificate(tmp_path, authority=certificate)
+    with signed.server(tmp_path / "redis") as server:
+        async with linked(f"rediss://127.0.0.1:{server.tls_port}?{signed.options}") as link:
+            assert await increment(link) == 1
+
+
+async def test_a_clusters_nodes_that_announce_addresses_are_checked_against_the_name_in_the_url(tmp_path):
+    named = Certificate(tmp_path, "DNS:localhost")
+    config = f"cluster-enabled yes\ncluster-port {free_port()}\ntls-cluster yes\ncluster-announce-ip 127.0.0.1"
+    with named.server(tmp_path / "redis", config=config) as server:
+        server.admin("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        wait_until(lambda: b"state:ok" in server.admin("CLUSTER", "INFO"))
+        async with linked(f"rediss://localhost:{server.tls_port}?{named.options}") as link:
+            assert await increment(link) == 1
+        with pytest.raises(Unsuitable, match="put the host name that it was issued to in the URL"):
+            await connect(f"rediss://127.0.0.1:{server.tls_port}?{named.options}")

@@ -16,7 +16,7 @@ rules: [{id: risky, when: risk > 0.5, action: block}]
 """
 
 
-@pytest.mark.parametrize("zipmap", [False, True])
+@pytest.mark.parametrize("zipmap", [False, True, "columns"])
 def test_a_classifier_gives_the_probability_of_the_positive_class_and_takes_null_as_nan(tmp_path, zipmap):
     models.save_classifier(tmp_path, zipmap)
     rules = ruleset(RULES % "[x, n]", tmp_path)
@@ -29,6 +29,27 @@ def test_a_model_may_take_a_tensor_for_each_input_and_gives_null_for_nan(tmp_pat
     rules = ruleset(RULES % "[x, ok]", tmp_path)
     assert features(rules, [1], x=Decimal("123456789.25"), ok=True)["risk"] == Decimal("123456788.25")
     assert features(rules, [1], ok=True)["risk"] is None
+
+
+def test_tensors_that_have_the_inputs_names_are_matched_by_name(tmp_path):
+    models.save_difference(tmp_path, "x", "n")
+    for inputs, risk in (("[x, n]", 7), ("[n, x]", 7), ("[amount, x]", -9)):
+        assert features(ruleset(RULES % inputs, tmp_path), [3], x=10, amount=1)["risk"] == risk
+
+
+def test_an_integer_input_takes_whole_numbers_and_rounds_nothing(tmp_path):
+    models.save_difference(tmp_path, "n", "x", models.TensorProto.INT64)
+    rules = ruleset(RULES % "[x, n]", tmp_path)
+    assert [features(rules, [3], x=x)["risk"] for x in (2, Decimal("2.5"), None)] == [1, None, None]
+    assert "null_as" in str(rules.warnings[0])
+    assert features(ruleset(RULES % "[x, n], null_as: -1", tmp_path), [3])["risk"] == 4
+
+
+def test_scikit_learns_trees_get_a_warning_until_nulls_have_a_value(tmp_path):
+    models.save_classifier(tmp_path, producer="skl2onnx")
+    assert "may send NaN another way" in str(ruleset(RULES % "[x, n]", tmp_path).warnings[0])
+    rules = ruleset(RULES % "[x, n], null_as: -1", tmp_path)
+    assert (features(rules, [1])["percent"], rules.warnings) == (10, ())
 
 
 @pytest.mark.parametrize(("inputs", "decision"), [("[x, n]", "allow"), ("[x, amount]", "block")])

@@ -7,8 +7,8 @@ import grpc
 from velocheck.grpc.v1 import scoring_pb2 as pb
 
 
-def channel(service):
-    return grpc.insecure_channel(f"127.0.0.1:{service.grpc_port}", [("grpc.enable_http_proxy", 0)])
+def channel(service, *options):
+    return grpc.insecure_channel(f"127.0.0.1:{service.grpc_port}", [("grpc.enable_http_proxy", 0), *options])
 
 
 def text(value):

@@ -14,6 +14,10 @@ class MockKafka:
         (broker,) = self._producer.list_topics(timeout=30).brokers.values()
         self.brokers = f"{broker.host}:{broker.port}"
 
+    def close(self):
+        """The brokers end with the client that made them."""
+        del self._producer
+
     def create(self, *topics):
         for topic in topics:
             self._producer.list_topics(topic, timeout=30)

@@ -9,9 +9,10 @@ def tensor(name, shape, kind=TensorProto.FLOAT):
     return helper.make_tensor_value_info(name, kind, shape)
 
 
-def save(folder, nodes, inputs, outputs):
+def save(folder, nodes, inputs, outputs, producer=""):
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 1)]
     model = helper.make_model(helper.make_graph(nodes, "g", inputs, outputs), opset_imports=opsets, ir_version=8)
+    model.producer_name = producer
     onnx.save(model, folder / "risk.onnx")
 
 
@@ -19,7 +20,7 @@ def ml(op, inputs, outputs, **attributes):
     return helper.make_node(op, inputs, outputs, domain="ai.onnx.ml", **attributes)
 
 
-def save_classifier(folder, zipmap=False, classes=2):
+def save_classifier(folder, zipmap=False, classes=2, producer=""):
     """A stump on the first of two inputs: the positive class has 0.1 up to 100, and 0.9 above it or for NaN."""
     nodes = [
         ml(
@@ -41,12 +42,15 @@ def save_classifier(folder, zipmap=False, classes=2):
             class_weights=[0.9, 0.1, 0.1, 0.9],
         )
     ]
-    output = tensor("scores", [None, classes])
-    if zipmap:
+    outputs = [tensor("scores", [None, classes])]
+    if zipmap == "columns":
+        nodes.append(helper.make_node("Split", ["scores"], ["i0", "i1"], axis=1))
+        outputs = [tensor(name, [None, 1]) for name in ("i0", "i1")]
+    elif zipmap:
         nodes.append(ml("ZipMap", ["scores"], ["output_probability"], classlabels_int64s=[0, 1]))
         mapping = helper.make_map_type_proto(TensorProto.INT64, helper.make_tensor_type_proto(TensorProto.FLOAT, []))
-        output = helper.make_value_info("output_probability", helper.make_sequence_type_proto(mapping))
-    save(folder, nodes, [tensor("X", [None, 2])], [tensor("label", [None], TensorProto.INT64), output])
+        outputs = [helper.make_value_info("output_probability", helper.make_sequence_type_proto(mapping))]
+    save(folder, nodes, [tensor("X", [None, 2])], [tensor("label", [None], TensorProto.INT64), *outputs], producer)
 
 
 def save_with_text_classes(folder):
@@ -56,7 +60,13 @@ def save_with_text_classes(folder):
     save(folder, [node], [tensor("X", [None, 2])], outputs)
 
 
-def save_difference(folder):
+def save_difference(folder, first="a", second="b", second_kind=TensorProto.DOUBLE):
     """The first input minus the second, each in a tensor of its own."""
-    a, b, y = (tensor(name, [None, 1], TensorProto.DOUBLE) for name in "aby")
-    save(folder, [helper.make_node("Sub", ["a", "b"], ["y"])], [a, b], [y])
+    a, y = (tensor(name, [None, 1], TensorProto.DOUBLE) for name in (first, "y"))
+    cast = helper.make_node("Cast", [second], ["cast"], to=TensorProto.DOUBLE)
+    save(
+        folder,
+        [cast, helper.make_node("Sub", [first, "cast"], ["y"])],
+        [a, tensor(second, [None, 1], second_kind)],
+        [y],
+    )

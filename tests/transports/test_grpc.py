@@ -1,6 +1,8 @@
+import json
 import queue
 import shutil
 import subprocess
+from pathlib import Path
 
 import grpc
 import pytest
@@ -179,3 +181,17 @@ def test_tls_can_demand_a_client_certificate(transport_rules, redis_url, tmp_pat
         assert code_of(score) == "UNAVAILABLE"
         with wire.channel(service) as plaintext:
             assert code_of(health, plaintext) == "UNAVAILABLE"
+
+
+def test_a_response_past_a_clients_default_limit_arrives_with_the_documented_option():
+    features = {f"a_long_name_for_the_count_of_payments_in_{n}_minutes": f"amount + {n}" for n in range(90)}
+    manual = (Path(__file__).parents[2] / "docs" / "grpc.md").read_text()
+    option = ("grpc.max_receive_message_length", 24 << 20)
+    assert '("grpc.max_receive_message_length", 24 << 20)' in manual
+    with Service(json.dumps({"features": features, "rules": []}), grpc=True) as service:
+        requests = [request(*[payment() for _ in range(1000)])]
+        with wire.channel(service) as plain:
+            assert code_of(list, ScoringStub(plain).ScoreStream(iter(requests), timeout=120)) == "RESOURCE_EXHAUSTED"
+        with wire.channel(service, option) as roomy:
+            (response,) = ScoringStub(roomy).ScoreStream(iter(requests), timeout=120)
+    assert response.ByteSize() > 4 << 20

@@ -9,11 +9,11 @@ from http.client import HTTPConnection
 from multiprocessing.synchronize import Event
 from urllib.parse import urlencode
 
+from velocheck.times import now_ms
 from velocheck_loadtest.bench.open_loop import Run, drive, latencies, summarise
 from velocheck_loadtest.bench.sides import Side
 from velocheck_loadtest.bench.workloads import DAY_MS
 from velocheck_loadtest.processes import LOOPBACK, RunError
-from velocheck_loadtest.traffic import now_ms
 
 Polls = dict[str, float]
 """Routes, each with the seconds from one request to the next."""

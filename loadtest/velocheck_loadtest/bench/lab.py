@@ -16,12 +16,13 @@ from redis import Redis
 from velocheck.answers import Answer
 from velocheck.engine import Engine, open_engine
 from velocheck.simulator import Simulator
+from velocheck.times import now_ms
 from velocheck_loadtest.bench import workloads
 from velocheck_loadtest.bench.open_loop import drive
 from velocheck_loadtest.bench.sides import FRESH_ANSWER, Side, await_rewrite
 from velocheck_loadtest.bench.workloads import CARDS, MONTH_MS, Bodies, Rules
 from velocheck_loadtest.processes import LOOPBACK, RunError, Server, free_ports, http_child, private_server
-from velocheck_loadtest.traffic import now_ms, payments
+from velocheck_loadtest.traffic import payments
 from velocheck_rules import load, packaged_rules
 from velocheck_state.embedded import EmbeddedRedis
 

@@ -7,6 +7,7 @@ import gc
 import select
 import selectors
 import socket
+import threading
 import time
 from array import array
 from collections import deque
@@ -60,6 +61,8 @@ class Generator:
     def __init__(self, port: int, requests: Iterator[bytes], expect: bytes, replies: int = 1) -> None:
         self._port, self._requests, self._expect, self._replies = port, requests, expect, replies
         self._idle: deque[_Connection] = deque()
+        self.enough = threading.Event()
+        """Another thread may set this, to end a run early."""
 
     def run(self, rate: float, seconds: float, *, connections: int = 64, flood: bool = False) -> Run:
         """A request that finds every connection busy waits, and its latency counts from when it was due.
@@ -86,6 +89,8 @@ class Generator:
         self._start = heard = unblocked = clock()
         cpu, sent = time.process_time(), 0
         while len(run.failures) < total:
+            if self.enough.is_set():
+                total = sent
             for _ in range(_SENDS_BETWEEN_READS):
                 due, now = self._start + sent / rate, clock()
                 if sent == total or due > now or not (idle or flood):

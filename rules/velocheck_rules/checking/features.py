@@ -81,6 +81,6 @@ def _model(name: str, item: Item, scope: Scope) -> Feature | None:
             inputs.append(node)
         elif node:
             scope.report.error(part, f"a model's input must be a number, or true or false; this is {NOUNS[node.type]}")
-    model = scope.declared.data.model(item.mapping["file"], len(spec.inputs))
+    model = scope.declared.data.model(item.mapping["file"], tuple(spec.inputs), spec.null_as)
     reads = scope.reads(inputs) | Reads(models=frozenset({name}))
     return Feature(name, "number", reads, model=model, inputs=tuple(inputs))

@@ -14,7 +14,7 @@ from velocheck_rules.data.ranges import Networks, RangeColumn, Ranges
 from velocheck_rules.diagnostics import quoted
 from velocheck_rules.language.addresses import parse_network
 from velocheck_rules.syntax.documents import Item, Report
-from velocheck_rules.values import Type, Value
+from velocheck_rules.values import Number, Type, Value
 from velocheck_tabular import FileError, LookupFile
 
 T = TypeVar("T")
@@ -71,8 +71,13 @@ class DataFiles:
     def networks(self, item: Item, encoding: str | None) -> Networks | None:
         return self._read(item, "networks", lambda file: Networks(file.name, file.entries(noted=True)), encoding)
 
-    def model(self, item: Item, inputs: int) -> Model | None:
-        return self._read(item, ("model", inputs), lambda file: Model(file.path.read_bytes(), inputs))
+    def model(self, item: Item, inputs: tuple[str, ...], null_as: Number | None) -> Model | None:
+        def load(file: LookupFile) -> Model:
+            model = Model(file.path.read_bytes(), inputs, null_as)
+            file.notes.update(dict.fromkeys(model.notes))
+            return model
+
+        return self._read(item, ("model", inputs, null_as), load)
 
     def _read(
         self, item: Item, purpose: Hashable, parse: Callable[[LookupFile], T], encoding: str | None = None

@@ -1,13 +1,18 @@
 """ONNX models as functions from feature values to one number."""
 
 import math
+import re
 from array import array
+from collections.abc import Sequence
 from typing import Any
 
 from velocheck_rules.language.numbers import from_float
 from velocheck_rules.values import Number
 
-_TYPECODES = {"tensor(float)": "f", "tensor(double)": "d"}
+_FLOATS = {"tensor(float)": "f", "tensor(double)": "d"}
+_TYPECODES = _FLOATS | {"tensor(int64)": "q", "tensor(int32)": "i"}
+_class_column = re.compile(r"i(-?[0-9]+)").fullmatch
+"""With `zipmap: "columns"`, sklearn-onnx gives each class an output that is named like this."""
 _Feed = tuple[str, str, slice, tuple[int, ...]]
 """An input tensor: its name, its type code, the values that it takes, and its shape."""
 
@@ -17,9 +22,12 @@ class ModelError(Exception):
 
 
 class Model:
-    """Takes one tensor of all the inputs, or one tensor for each. Runs on the caller's thread."""
+    """Takes one tensor of all the inputs, or one tensor for each. Runs on the caller's thread.
 
-    def __init__(self, content: bytes, inputs: int) -> None:
+    `notes` are what its user should be told.
+    """
+
+    def __init__(self, content: bytes, names: Sequence[str], null_as: Number | None = None) -> None:
         try:
             import numpy
             import onnxruntime
@@ -35,39 +43,60 @@ class Model:
         except Exception as error:
             raise ModelError(f"this is not an ONNX model that can be run: {error}") from None
         self._frombuffer = numpy.frombuffer
-        self._feeds = _feeds(self._session.get_inputs(), inputs)
+        self._feeds, inputs = _feeds(self._session.get_inputs(), names), len(names)
+        self._null = math.nan if null_as is None else float(null_as)
+        whole = [name for name, typecode, _, _ in self._feeds if typecode not in "fd"]
+        self.notes = []
+        if whole and null_as is None:
+            self.notes.append(f"the model is null if its integer input '{whole[0]}' is; 'null_as' gives it a value")
+        if null_as is None and self._session.get_modelmeta().producer_name == "skl2onnx" and b"TreeEnsemble" in content:
+            cause = "scikit-learn's exported trees may send NaN another way than scikit-learn does"
+            self.notes.append(f"{cause}; train with a number in place of nulls, and give it as 'null_as'")
         output = _output(self._session.get_outputs())
         self._outputs = [output.name]
         self._digits = 15 if "double" in output.type else 7
         try:
             trial = self._run([0.0] * inputs)
-            self._run([math.nan] * inputs)
+            self._run([0.0 if whole and null_as is None else self._null] * inputs)
         except Exception as error:
             raise ModelError(f"the model fails on {inputs} inputs that are all zero or all null: {error}") from None
         self._positive = _positive(trial)
 
     def __call__(self, *values: Number | None) -> Number | None:
         try:
-            scores = self._run([math.nan if value is None else float(value) for value in values])
+            scores = self._run([self._null if value is None else float(value) for value in values])
             return from_float(float(scores[self._positive]), self._digits)
         except Exception:
             return None
 
     def _run(self, values: list[float]) -> Any:
         feed = {
-            name: self._frombuffer(array(typecode, values[part]), typecode).reshape(shape)
+            name: self._frombuffer(_packed(typecode, values[part]), typecode).reshape(shape)
             for name, typecode, part, shape in self._feeds
         }
         result = self._session.run(self._outputs, feed)[0]
         return result[0] if isinstance(result, list) else result.ravel()
 
 
-def _feeds(declared: list[Any], inputs: int) -> list[_Feed]:
+def _packed(typecode: str, values: list[float]) -> "array[Any]":
+    """Raises for a fraction or a NaN where an integer is wanted, since rounding would give a wrong score in silence."""
+    if typecode in "fd":
+        return array(typecode, values)
+    if not all(map(float.is_integer, values)):
+        raise ValueError("an integer input is not a whole number")
+    return array(typecode, map(int, values))
+
+
+def _feeds(declared: list[Any], names: Sequence[str]) -> list[_Feed]:
+    """Tensors are matched by name if they have just the inputs' names, and otherwise by position."""
     feeds: list[_Feed] = []
+    inputs = len(names)
+    if sorted(tensor.name for tensor in declared) == sorted(names):
+        declared = sorted(declared, key=lambda tensor: names.index(tensor.name))
     width = inputs if len(declared) == 1 else 1
     for position, tensor in enumerate(declared):
         if tensor.type not in _TYPECODES:
-            raise ModelError(f"the model's input '{tensor.name}' is a {tensor.type}; export it with float inputs")
+            raise ModelError(f"the model's input '{tensor.name}' is a {tensor.type}; export it with numeric inputs")
         shape = (width,) if len(tensor.shape) == 1 else (1, width)
         feeds.append((tensor.name, _TYPECODES[tensor.type], slice(position, position + width), shape))
     takes = len(declared)
@@ -83,9 +112,12 @@ def _output(declared: list[Any]) -> Any:
     """A classifier gives its label first, which is not a float, and then its probabilities."""
     if any("string" in output.type for output in declared):
         raise ModelError("the model's classes are text, so the positive one is unknown; train it on labels 0 and 1")
-    numeric = [output for output in declared if output.type in _TYPECODES or output.type.startswith("seq(map(")]
+    numeric = [output for output in declared if output.type in _FLOATS or output.type.startswith("seq(map(")]
     if not numeric:
         raise ModelError("the model gives only a label; export it with probabilities")
+    classes = {int(found[1]): output for output in numeric if (found := _class_column(output.name))}
+    if len(classes) > 1:
+        return classes[_positive(classes)]
     return next((output for output in numeric if "prob" in output.name.lower()), numeric[0])
 
 

@@ -115,6 +115,7 @@ Names = Annotated[
 Duration = Annotated[int, PlainValidator(_duration), _DURATION]
 Span = Annotated[int, PlainValidator(_span), _DURATION]
 Points = Annotated[Number | str, PlainValidator(_points_or_expression), WithJsonSchema({"type": ["number", "string"]})]
+Numeral = Annotated[Number, PlainValidator(_points), WithJsonSchema({"type": "number"})]
 Percent = Annotated[Number, PlainValidator(_percent), WithJsonSchema({"type": "number", "minimum": 0, "maximum": 100})]
 Steps = Annotated[tuple[str, ...], PlainValidator(_path), WithJsonSchema({"type": ["string", "array"]})]
 Encoding = Annotated[str, PlainValidator(_encoding), WithJsonSchema({"type": "string"})]
@@ -213,6 +214,7 @@ class AggregateSpec(Spec):
 class ModelSpec(Spec):
     file: Text = Field(description="An ONNX file, relative to the rule file.")
     inputs: Names = Field(min_length=1, description="Fields and features, in the order that the model takes them.")
+    null_as: Numeral | None = Field(None, description="What the model is given for a null input, in place of NaN.")
 
 
 class AddToSpec(Spec):

@@ -5,9 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from time import monotonic
-from typing import Any, TypeVar
-
-from anyio import to_thread
+from typing import Any
 
 from velocheck.answers import to_json
 from velocheck.archive import retention
@@ -24,11 +22,10 @@ from velocheck.engine.records.notes import ListNote, OriginalNote, ReportNote, S
 from velocheck.engine.rulesets.bound import BoundRules, Mode
 from velocheck.engine.rulesets.catalog import Catalog, Description
 from velocheck.engine.rulesets.features import key_fields
+from velocheck.threads import in_thread
 from velocheck.times import Clock, now_ms
 from velocheck_rules import RuleSet
 from velocheck_state import JournalEntry, State, parse_record
-
-T = TypeVar("T")
 
 POLL_S = 0.1
 BATCH_ITEMS, BATCH_BYTES = 4000, 16 << 20
@@ -119,7 +116,7 @@ class Follower:
 
     async def _prepare(self) -> None:
         if not self._is_prepared:
-            await _in_thread(self._database.prepare, self._state.keys.namespace)
+            await in_thread(self._database.prepare, self._state.keys.namespace)
             self._is_prepared = True
 
     async def step(self) -> float:
@@ -134,7 +131,7 @@ class Follower:
             self._has_chores = any([await self._erase(), await self._seed_a_list(), await self._expire()])
         give_up = monotonic() + _JUDGE_S
         while self._jumps.has_due and not is_behind and monotonic() < give_up:
-            await _in_thread(self._jumps.judge)
+            await in_thread(self._jumps.judge)
         return 0 if is_behind or self._has_chores else _BUSY_S if copied >= _BUSY_ITEMS else POLL_S
 
     async def _copy(self) -> tuple[int, bool]:
@@ -143,7 +140,7 @@ class Follower:
         now = await journal.state()
         if not now.began_us or (now.oldest_ms is None and (now.began_us, now.added) == self._idle_at):
             return 0, False
-        start = await _in_thread(self._writer.position, now.began_us)
+        start = await in_thread(self._writer.position, now.began_us)
         entries, is_full = await self._read(start.entry)
         if (await journal.state()).began_us != now.began_us:  # Redis was flushed meanwhile.
             return 0, True
@@ -158,7 +155,7 @@ class Follower:
             items, descriptions = await self._decode(stored)
             at_ms = self._clock() if self._backdates else entries[-1].at_ms if entries else now.now_us // 1000
             fresh = [each for each in descriptions if each.id not in self._described]
-            if not await _in_thread(self._writer.write, now.began_us, start, end, at_ms, items, fresh):
+            if not await in_thread(self._writer.write, now.began_us, start, end, at_ms, items, fresh):
                 return 0, False
             payments = (each for each in items if isinstance(each, Archived) and each.claim.event_type is None)
             self._jumps.see((each for each in payments if each.seq), self._key_fields)
@@ -219,20 +216,20 @@ class Follower:
         return event
 
     async def _erase(self) -> bool:
-        if steps := await _in_thread(self._erasing.next_steps):
+        if steps := await in_thread(self._erasing.next_steps):
             await self._state.registry.read_format()
             await asyncio.gather(*[erase_traces(self._state, self._rules, step.erased, step.events) for step in steps])
-            await _in_thread(self._erasing.finish, steps)
+            await in_thread(self._erasing.finish, steps)
         return bool(steps)
 
     async def _seed_a_list(self) -> bool:
         if not (self._unseeded and self._rules.timing.journal_ms):
             return False
         name, cursor = min(self._unseeded), None
-        while cursor != 0 and await _in_thread(self._writer.lacks_list, name):
+        while cursor != 0 and await in_thread(self._writer.lacks_list, name):
             found, cursor = await self._state.lists.scan(name, cursor or 0, 1000, self._clock())
             notes = [ListNote(entry.added_ms, None, name, entry.text, None, entry) for entry in found]
-            await _in_thread(self._writer.seed_list, name, notes, cursor == 0)
+            await in_thread(self._writer.seed_list, name, notes, cursor == 0)
         self._unseeded.discard(name)
         return True
 
@@ -241,7 +238,7 @@ class Follower:
         keep_ms = self._rules.ruleset.settings.keep_archive_ms
         if monotonic() < self._expire_at:
             return False
-        has_more = bool(keep_ms) and await _in_thread(retention.expire, self._database, keep_ms, self._clock())
+        has_more = bool(keep_ms) and await in_thread(retention.expire, self._database, keep_ms, self._clock())
         self._expire_at = 0 if has_more else monotonic() + _EXPIRE_S
         return has_more
 
@@ -249,8 +246,3 @@ class Follower:
         if monotonic() >= self._complain_at:
             self._complain_at = monotonic() + _COMPLAIN_S
             log.error("%s", message, exc_info=exc_info)
-
-
-async def _in_thread(function: Callable[..., T], *arguments: object) -> T:
-    """The thread is a daemon, so that a frozen database cannot keep the process from ending."""
-    return await to_thread.run_sync(function, *arguments, abandon_on_cancel=True)

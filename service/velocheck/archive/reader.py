@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
-from anyio import to_thread
 
 from velocheck.archive import index
 from velocheck.archive.audit import audit_page
@@ -19,6 +18,7 @@ from velocheck.archive.schema import Kind, entries, erasures, hits
 from velocheck.engine.records.archived import ArchiveAway, Archived, Drawn, Search
 from velocheck.engine.rulesets.catalog import Description
 from velocheck.reports import AuditPage, Jump, Period, RulesReport
+from velocheck.threads import in_thread
 
 T = TypeVar("T")
 
@@ -143,7 +143,7 @@ class Reader:
         self._waiting += 1
         try:
             async with asyncio.timeout(patience_s):
-                return await to_thread.run_sync(ask, abandon_on_cancel=True)
+                return await in_thread(ask)
         except TimeoutError:
             raise ArchiveAway(f"did not answer within {patience_s:g} s") from None
         finally:

@@ -1,5 +1,6 @@
 """The `velocheck` command. Each subcommand is the function or group `command` in the module of its name."""
 
+import os
 from importlib import import_module
 from importlib.metadata import version
 from typing import Annotated
@@ -39,6 +40,10 @@ def _root(
     ] = False,
 ) -> None:
     """Real-time fraud scoring with exact sliding windows on Redis."""
+    # Kubernetes gives a Service called velocheck-grpc the variable VELOCHECK_GRPC_PORT=tcp://10.0.0.1:50051.
+    for name in ("VELOCHECK_HTTP_PORT", "VELOCHECK_GRPC_PORT"):
+        if "://" in os.environ.get(name, ""):
+            del os.environ[name]
 
 
 def build_app() -> typer.Typer:

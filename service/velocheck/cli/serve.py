@@ -1,5 +1,6 @@
 """`velocheck serve`."""
 
+import math
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -58,6 +59,12 @@ def command(
     tls_cert: Annotated[Path | None, _pem("tls-cert", "A PEM certificate chain, for HTTP and gRPC.")] = None,
     tls_key: Annotated[Path | None, _pem("tls-key", "The certificate's PEM key.")] = None,
     tls_client_ca: Annotated[Path | None, _pem("tls-client-ca", "Require client certificates that it signed.")] = None,
+    drain_delay: Annotated[
+        str, _option("drain-delay", "After SIGTERM, keep serving this long while not ready.", metavar="DURATION")
+    ] = "0s",
+    keep_alive: Annotated[
+        str, _option("keep-alive", "Keep an idle connection longer than the load balancer does.", metavar="DURATION")
+    ] = "75s",
     log_level: Annotated[LogLevel, _option("log-level", "The least severe level logged.")] = LogLevel.info,
     log_format: Annotated[LogFormat, _option("log-format", "auto is text on a terminal, else JSON.")] = LogFormat.auto,
 ) -> None:
@@ -82,6 +89,7 @@ def command(
         raise typer.BadParameter("keys are set too; drop either them or --no-auth", param_hint="--no-auth")
     if (tls_cert or tls_key or tls_client_ca) and not (tls_cert and tls_key):
         raise typer.BadParameter("TLS needs both --tls-cert and --tls-key")
+    drain_delay_s, keep_alive_s = _seconds(drain_delay, "--drain-delay", 0), _seconds(keep_alive, "--keep-alive", 1)
     if port == grpc_port:
         raise typer.BadParameter("HTTP and gRPC need a port each", param_hint="--grpc-port")
     if not is_loopback(host):
@@ -108,6 +116,8 @@ def command(
         no_auth=no_auth,
         tls=Tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None,
         webhook=webhook_endpoint(),
+        drain_delay_s=drain_delay_s,
+        keep_alive_s=math.ceil(keep_alive_s),
     )
     try:
         serve(settings)
@@ -116,6 +126,18 @@ def command(
         raise typer.Exit(1) from None
     except StartupError as error:
         fail(str(error))
+
+
+def _seconds(duration: str, option: str, least: int) -> float:
+    from velocheck_rules import parse_duration
+
+    try:
+        seconds = 0 if duration == "0" else parse_duration(duration) / 1000
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=option) from None
+    if not least <= seconds <= 3600:
+        raise typer.BadParameter(f"it must be from {least}s to 1h", param_hint=option)
+    return seconds
 
 
 def _require_choices(host: str, *, keys: bool, rules: bool, state: bool) -> None:

@@ -1,5 +1,6 @@
 """One worker's gRPC server: scoring, health and reflection on a port that all workers share."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -37,8 +38,13 @@ _OPTIONS = (
 
 
 @asynccontextmanager
-async def serving(engine: Engine, access: Access, host: str, port: int, tls: Tls | None) -> AsyncIterator[None]:
-    """Serves until the block ends, then answers the calls in progress. Raises OSError if it cannot listen."""
+async def serving(
+    engine: Engine, access: Access, host: str, port: int, tls: Tls | None, stopping: asyncio.Event
+) -> AsyncIterator[None]:
+    """Serves until the block ends, then answers the calls in progress. Raises OSError if it cannot listen.
+
+    Its health is NOT_SERVING from when `stopping` is set.
+    """
     server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
     scoring = Scoring(engine, access)
     server.add_generic_rpc_handlers([scoring.handler()])
@@ -55,10 +61,17 @@ async def serving(engine: Engine, access: Access, host: str, port: int, tls: Tls
             server.add_secure_port(address, _credentials(tls))
     except RuntimeError:
         raise OSError("the port is taken" + (", or gRPC cannot use the TLS files" if tls else "")) from None
+
+    async def give_notice() -> None:
+        await stopping.wait()
+        await checks.enter_graceful_shutdown()
+
     await server.start()
+    notice = asyncio.create_task(give_notice())
     try:
         yield
     finally:
+        notice.cancel()
         await checks.enter_graceful_shutdown()
         scoring.drain()
         await server.stop(DRAIN_S)

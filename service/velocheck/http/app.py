@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -24,9 +25,10 @@ def build_app(console: APIRouter) -> FastAPI:
         title="velocheck",
         summary="Real-time fraud scoring with exact sliding windows.",
         version=version("velocheck"),
+        docs_url=None,
         redoc_url=None,
+        servers=[{"url": "."}],
         static_url="/docs/static",
-        swagger_ui_parameters={"validatorUrl": None},
         default_response_class=Response,
         generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,
@@ -40,9 +42,22 @@ def build_app(console: APIRouter) -> FastAPI:
     app.add_middleware(WarnOfUnknownParameters)
     for router in (scoring.router, console, admin.router, lists.router, archive.router, health.router):
         app.include_router(router)
+    app.add_api_route("/docs", _reference, include_in_schema=False)
     document = gather_definitions(app.openapi())
     app.openapi = lambda: with_bodies(document, attached_to(app).engine.ruleset)  # type: ignore[method-assign]
     return app
+
+
+async def _reference() -> Response:
+    """Every address in it is relative, so that it works under any path prefix."""
+    return get_swagger_ui_html(
+        openapi_url="openapi.json",
+        title="velocheck",
+        swagger_js_url="docs/static/swagger-ui-bundle.js",
+        swagger_css_url="docs/static/swagger-ui.css",
+        swagger_favicon_url="docs/static/favicon.png",
+        swagger_ui_parameters={"validatorUrl": None},
+    )
 
 
 async def _on_error(request: Request, error: Exception) -> Response:

@@ -21,12 +21,14 @@ _PROBE = returns(Health)
 _TEXT = {"description": "Done.", "content": {"text/plain": {"schema": {"type": "string"}}}}
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz", responses={200: _PROBE[200]})
 async def check_liveness() -> Response:
     """200 for as long as the worker runs."""
     return respond(Health("ok"))
 
 
+@router.head("/readyz", include_in_schema=False)
 @router.get("/readyz", responses={200: _PROBE[200], 503: _PROBE[503]})
 async def check_readiness(request: Request) -> Response:
     """200 until shutdown begins. It stays 200 while Redis is down, since degraded answers are still answers."""

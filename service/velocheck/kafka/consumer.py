@@ -8,16 +8,18 @@ import logging
 import time
 from typing import Any
 
-from confluent_kafka import TIMESTAMP_NOT_AVAILABLE, Message
+from confluent_kafka import Message
 
 from velocheck.answers import Answer, EventReceipt, FeedbackReceipt
 from velocheck.bulk import slices
 from velocheck.engine import Engine, Feedback, Record, Score
 from velocheck.errors import Problem
-from velocheck.inputs import MAX_BODY_BYTES, Body, parse_object, too_large
-from velocheck.kafka.settings import Settings
+from velocheck.inputs import MAX_BODY_BYTES, Body
+from velocheck.kafka.envelopes import body_in
+from velocheck.kafka.settings import KafkaFault, Settings
 from velocheck.kafka.sink import Output, Sink
 from velocheck.kafka.source import Source
+from velocheck.threads import in_thread
 from velocheck.times import Millis
 
 log = logging.getLogger("velocheck.kafka")
@@ -25,35 +27,47 @@ log = logging.getLogger("velocheck.kafka")
 Result = Answer | EventReceipt | FeedbackReceipt | Problem
 
 LAST_BATCH_S = 5.0
+STOP_S = 15.0
+"""With the brokers away, each of librdkafka's commits blocks for a whole session, and nothing can interrupt it."""
 _SLOW_S = 1.0
 
 
 async def consume(engine: Engine, settings: Settings, stop: asyncio.Event) -> None:
     """Runs until `stop` is set, or raises KafkaFault."""
-    sink = Sink(settings, stop.is_set)
-    source = Source(settings, sink.flush)
     stopped = asyncio.ensure_future(stop.wait())
+    loop = asyncio.ensure_future(_consume(engine, settings, stopped))
+    await asyncio.wait([loop, stopped], return_when=asyncio.FIRST_COMPLETED)
+    stopped.cancel()
     try:
-        await asyncio.to_thread(source.subscribe)
-        await asyncio.to_thread(sink.check)
+        await asyncio.wait_for(loop, STOP_S)
+    except TimeoutError:
+        raise KafkaFault("stopped while Kafka is away; the next run starts from the last checkpoint") from None
+
+
+async def _consume(engine: Engine, settings: Settings, stopped: asyncio.Future[Any]) -> None:
+    sink = Sink(settings, stopped.done)
+    source = Source(settings, sink.flush)
+    try:
+        await in_thread(source.subscribe)
+        await in_thread(sink.check)
         checkpoint_at = time.monotonic() + settings.checkpoint_s
-        while not stop.is_set():
-            messages = await asyncio.to_thread(source.poll)
+        while not stopped.done():
+            messages = await in_thread(source.poll)
             for start, end, _ in slices(engine.ruleset, [min(len(message), MAX_BODY_BYTES) for message in messages]):
                 some = messages[start:end]
                 results = await _unless_stopped(asyncio.ensure_future(_run(engine, settings, some)), stopped)
                 if results is None:
                     log.warning("stopping while Redis is away: the next run reads %d messages again", len(messages))
                     return
-                await asyncio.to_thread(sink.write, _output(source, settings, some, results))
+                await in_thread(sink.write, _output(source, settings, some, results))
             source.finish_batch()
             if time.monotonic() >= checkpoint_at:
-                await asyncio.to_thread(source.checkpoint)
+                await in_thread(source.checkpoint)
                 checkpoint_at = time.monotonic() + settings.checkpoint_s
-        await asyncio.to_thread(source.checkpoint)
+        await in_thread(source.checkpoint)
     finally:
-        stopped.cancel()
-        await asyncio.to_thread(source.close)
+        if not (task := asyncio.current_task()) or not task.cancelling():
+            await in_thread(source.close)
         log.info("wrote %d decisions and %d dead letters", sink.decisions, sink.dead_letters)
 
 
@@ -73,15 +87,16 @@ async def _run(engine: Engine, settings: Settings, messages: list[Message]) -> l
     steps: dict[int, Score | Record | Feedback] = {}
     unstamped: dict[int, Score | Record | Feedback] = {}
     for index, message in enumerate(messages):
+        topic = message.topic() or ""
+        schema = engine.ruleset.events.get(settings.events.get(topic, ""), engine.ruleset.transaction)
         try:
-            body = _body(message)
+            body = body_in(message.value() or b"", schema.paths.values())
         except Problem as problem:
             results[index] = problem
             continue
-        topic = message.topic() or ""
-        kind, sent_ms = message.timestamp()
+        _, sent_ms = message.timestamp()
         # Unlike the time of arrival, the message's own time is the same on every replay.
-        has_time = topic != settings.feedback and kind != TIMESTAMP_NOT_AVAILABLE
+        has_time = topic != settings.feedback and sent_ms >= 0  # A message with no time has -1.
         if has_time and (stamped := engine.with_timestamp(settings.events.get(topic), body, Millis(sent_ms))):
             unstamped[index], body = _step(settings, topic, body), stamped
         steps[index] = _step(settings, topic, body)
@@ -92,13 +107,6 @@ async def _run(engine: Engine, settings: Settings, messages: list[Message]) -> l
     if retries:
         results.update(zip(retries, await engine.run(list(retries.values()), patient=True), strict=True))
     return [results[index] for index in range(len(messages))]
-
-
-def _body(message: Message) -> Body:
-    value = message.value() or b""
-    if len(value) > MAX_BODY_BYTES:
-        raise too_large("the message", MAX_BODY_BYTES)
-    return parse_object(value)
 
 
 def _step(settings: Settings, topic: str, body: Body) -> Score | Record | Feedback:

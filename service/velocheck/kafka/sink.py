@@ -24,6 +24,7 @@ class Sink:
         self._failure: str | None = None
         # murmur2 sends a key to the partition that Java clients choose for it.
         defaults = {"linger.ms": "0", "partitioner": "murmur2_random", "queue.buffering.max.kbytes": "16384"}
+        defaults["allow.auto.create.topics"] = "false"  # A producer would create a misspelt topic by asking for it.
         self._producer = connect(Producer, settings, defaults, PRODUCER_PROPERTIES)
         self.decisions = 0
         self.dead_letters = 0

@@ -99,6 +99,8 @@ class Source:
         if error is None:
             message.set_headers([])  # Nothing reads them, and they can be as large as the value.
             self._read[place] = offset_of(message) + 1
+            if message.value() is None:  # A tombstone only deletes its key from a compacted topic.
+                return
             if place[0] == self._settings.feedback:
                 self.backlog.add(message)
             else:

@@ -29,4 +29,6 @@ class Settings:
     no_auth: bool = False
     tls: Tls | None = None
     webhook: Endpoint | None = None
+    drain_delay_s: float = 0
+    keep_alive_s: int = 75
     stop_on_hangup: bool = False

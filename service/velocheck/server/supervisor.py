@@ -33,7 +33,7 @@ from velocheck.webhook import warn_if_unheard
 from velocheck_state.embedded import DataLost, EmbeddedError, EmbeddedRedis
 
 STOP_S = 25
-"""The longest wait for workers to drain: inside the 30 s that Kubernetes allows."""
+"""The longest wait for workers to drain, after any delay: inside the 30 s that Kubernetes allows."""
 _RESTART_GAP_S = 1
 _FOLLOWER = -1
 """The follower's slot. The workers have those from 0."""
@@ -263,7 +263,7 @@ class _Supervisor:
         workers = {slot: child for slot, child in self._children.items() if slot != _FOLLOWER}
         for child in workers.values():
             child.pipe.close()
-        deadline = time.monotonic() + STOP_S
+        deadline = time.monotonic() + self._shared.settings.drain_delay_s + STOP_S
         for slot, child in workers.items():
             _reap(child.process, deadline - time.monotonic())
             self._check_stop(slot, child.process)

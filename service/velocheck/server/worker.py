@@ -34,8 +34,6 @@ from velocheck.webhook import posting
 from velocheck_state.decisions.counters import Counters
 from velocheck_state.link import Unavailable, Unsuitable
 
-KEEP_ALIVE_S = 75
-"""Longer than the 60 s of common load balancers, so that they never reuse a connection as it closes."""
 DRAIN_S = 5
 _YOUNG_OBJECTS = 10_000
 _SWITCH_S = 0.0001
@@ -70,7 +68,7 @@ class _Http(uvicorn.Server):
             proxy_headers=False,
             server_header=False,
             backlog=BACKLOG,
-            timeout_keep_alive=KEEP_ALIVE_S,
+            timeout_keep_alive=shared.settings.keep_alive_s,
             timeout_graceful_shutdown=DRAIN_S,
             ssl_context_factory=(lambda *_: tls) if tls else None,
         )
@@ -114,6 +112,7 @@ class Worker:
         self._heartbeat = heartbeat
         self._first = first
         self._dropped_before_stop: int | None = None
+        self._stopping = asyncio.Event()
         self._recorder = Recorder()
         self._metrics = Metrics(MetricFiles(name), also=self._recorder.add)
         self._http = _Http(shared, lambda: self._tell(None))
@@ -135,8 +134,11 @@ class Worker:
             self._supervisor.send(failure)
 
     def _stop(self) -> None:
-        asyncio.get_running_loop().remove_reader(self._supervisor.fileno())
-        self._http.should_exit = True
+        """A load balancer needs time to notice that a server is not ready, and sends it payments meanwhile."""
+        loop = asyncio.get_running_loop()
+        loop.remove_reader(self._supervisor.fileno())
+        self._stopping.set()
+        loop.call_later(self._shared.settings.drain_delay_s, setattr, self._http, "should_exit", True)
         if self._dropped_before_stop is None:
             self._dropped_before_stop = self._metrics.dropped_ever
 
@@ -167,7 +169,7 @@ class Worker:
                 gate=Gate(settings.access, any_host=settings.no_auth or not is_loopback(settings.host)),
                 metrics=self._metrics,
                 reload_error=lambda: watcher.error,
-                stopping=lambda: self._http.should_exit,
+                stopping=self._stopping.is_set,
             ).attach(self._shared.app)
             recording = self._recorder.run(Counters(engine.link, engine.prefix))
             for job in (
@@ -182,7 +184,9 @@ class Worker:
                 from velocheck.grpc.server import serving  # gRPC's threads do not survive a fork.
 
                 try:
-                    grpc = serving(engine, settings.access, settings.host, settings.grpc_port, settings.tls)
+                    grpc = serving(
+                        engine, settings.access, settings.host, settings.grpc_port, settings.tls, self._stopping
+                    )
                     await stack.enter_async_context(grpc)
                 except OSError as error:
                     where = address(settings.host, settings.grpc_port)

@@ -81,6 +81,10 @@ class Link(Protocol):
 
     sharded: bool
 
+    @property
+    def connected(self) -> bool:
+        """Whether there is a connection to the server, or to every primary."""
+
     def call(self, command: str, *args: Argument) -> asyncio.Future[Any]:
         """Run a command. On a cluster, the first argument is the key that routes it."""
 

@@ -55,6 +55,10 @@ class Cluster:
         self._backlog_bytes = 0
         self._drains: dict[int, asyncio.Task[None]] = {}
 
+    @property
+    def connected(self) -> bool:
+        return all(node.connected for node in self._primaries.nodes.values())
+
     def call(self, command: str, *args: Argument) -> asyncio.Future[Any]:
         return self._submit(args, args, lambda node: node.call(command, *args))
 

@@ -14,12 +14,14 @@ from redis.asyncio.connection import AbstractConnection
 
 from velocheck_state.link.base import PASSING_ERRORS, Unavailable, Unsuitable, log
 from velocheck_state.link.kvrocks import OLDEST_VERSION
-from velocheck_state.link.url import Address, Options
+from velocheck_state.link.url import NAME_MISMATCHES, Address, Options
 
 FIRST_TIMEOUT_S = 10.0
 RETRY_TIMEOUT_S = 2.0
 
 _NEEDS_REDIS_7 = "#!lua flags=no-writes,allow-stale\nreturn 1"
+_READS_MANY_SLOTS = "#!lua flags=no-writes\nfor _, key in ipairs(ARGV) do redis.call('EXISTS', key) end"
+_KEPT_APART = "CROSSSLOT|same slot|non local key|undeclared key"
 _USES_AN_UNDECLARED_KEY = "redis.call('DEL', 'velocheck:trial') return 1"
 
 
@@ -32,6 +34,9 @@ class Server(NamedTuple):
 
 
 async def open_server(address: Address, options: Options, timeout_s: float) -> Server:
+    if address.host == "?":
+        remedy = "give it a cluster-announce-hostname, or set cluster-preferred-endpoint-type to ip"
+        raise Unsuitable(f"The Redis Cluster does not know the host of its primary on port {address.port}; {remedy}")
     opened = address.pool(options).make_connection()  # type: ignore[no-untyped-call]
     try:
         async with explaining(address, options, timeout_s):
@@ -76,10 +81,12 @@ def _refusal(error: exceptions.RedisError, where: str, login: str) -> Exception:
 def _failure(error: exceptions.RedisError, address: Address, options: Options) -> Exception:
     cause = error.__cause__
     if isinstance(cause, ssl.SSLCertVerificationError):
-        return Unsuitable(
-            f"The certificate of Redis at {address} is not trusted ({cause.verify_message}); use the host name that "
-            "it was issued to, and name its authority with ?ssl_ca_certs=FILE"
-        )
+        remedy = "give the file of the authority that signed it, as ?ssl_ca_certs=FILE"
+        if cause.verify_code in NAME_MISMATCHES:
+            remedy = "put the host name that it was issued to in the URL"
+        elif options["is_private"]:
+            remedy = "check that it is valid, and that the file holds the authority that signed it"
+        return Unsuitable(f"The certificate of Redis at {address} is not trusted ({cause.verify_message}); {remedy}")
     if isinstance(error, exceptions.InvalidResponse):
         reason = f"it does not speak the Redis protocol; {_tls_hint(options)}"
     elif cause is None or isinstance(cause, ssl.SSLError | ConnectionResetError | BrokenPipeError):
@@ -114,11 +121,17 @@ async def _vet(opened: AbstractConnection, address: Address) -> Server:
     await (_vet_kvrocks(opened, f"Kvrocks at {address}", info) if is_kvrocks else _vet_redis(opened, where, info))
     if not in_cluster and info.get("role") == "slave":
         raise Unavailable(f"{where} is a read-only replica; velocheck needs the primary", "READONLY")
+    if not (in_cluster or is_kvrocks):
+        await _vet_keyspace(opened, where)
     return Server(opened, in_cluster, is_kvrocks)
 
 
 async def _vet_redis(opened: AbstractConnection, where: str, info: dict[str, str]) -> None:
     if isinstance(trial := await _ask(opened, "EVAL", _NEEDS_REDIS_7, 0), Exception):
+        if "without any input keys" in str(trial):
+            raise Unsuitable(
+                f"{where} refuses scripts with no keys, as ElastiCache Serverless does; use a cache of nodes"
+            )
         if "compiling" not in str(trial):
             raise Unsuitable(f"{where} does not run scripts ({trial}); allow this user +@scripting")
         version = info.get("redis_version", "6 or older")
@@ -130,6 +143,17 @@ async def _vet_redis(opened: AbstractConnection, where: str, info: dict[str, str
         raise Unsuitable(
             f"{where} may evict keys (maxmemory-policy is {policy}), which would silently empty windows; "
             "set maxmemory-policy to noeviction"
+        )
+
+
+async def _vet_keyspace(opened: AbstractConnection, where: str) -> None:
+    """A server that is no cluster must let one script reach any keys. Behind one endpoint there may be many shards."""
+    keys = [f"velocheck:trial:{{{slot}}}" for slot in range(8)]
+    trial = await _ask(opened, "EVAL", _READS_MANY_SLOTS, 4, *keys)
+    if isinstance(trial, Exception) and re.search(_KEPT_APART, _words(trial)):  # type: ignore[arg-type]
+        raise Unsuitable(
+            f"{where} keeps a script to one shard or to its declared keys ({trial}), and does not say that it is a "
+            "cluster; use one shard, or turn on its Redis Cluster (OSS) protocol"
         )
 
 

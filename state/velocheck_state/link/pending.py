@@ -16,6 +16,10 @@ class PendingLink:
         self._link: Link | None = None
         self._connecting = asyncio.create_task(self._connect(connect))
 
+    @property
+    def connected(self) -> bool:
+        return self._link is not None and self._link.connected
+
     def call(self, command: str, *args: Argument) -> asyncio.Future[Any]:
         return self._link.call(command, *args) if self._link else _refusal()
 

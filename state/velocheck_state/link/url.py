@@ -2,6 +2,7 @@
 
 import re
 import ssl
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, parse_qs, unquote, urlsplit
@@ -20,6 +21,8 @@ _FORMS = (
 _SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_check_hostname")
 _SENTINEL_OPTIONS = ("sentinel_username", "sentinel_password")
+NAME_MISMATCHES = (62, 64)
+"""OpenSSL's codes for a host name and for an address."""
 # The link reads RESP2, sets its own time limits, and sends no command that a narrow ACL would log as refused.
 _FIXED: Options = {"protocol": 2, "socket_timeout": None, "socket_connect_timeout": None, "driver_info": None}
 
@@ -51,11 +54,29 @@ class Target:
 
 
 class _TlsConnection(redis_py.SSLConnection):
-    """redis-py would trust the system's authorities as well as `ssl_ca_certs`, so it is given a context ready made."""
+    """redis-py would trust the system's authorities as well as `ssl_ca_certs`, so it is given a context ready made.
 
-    def __init__(self, tls: ssl.SSLContext, **options: Any) -> None:
+    Clusters and sentinels announce addresses, which a certificate seldom has. So it may name any of the URL's `hosts`.
+    `is_private` says that the URL named an authority, and is only for error messages.
+    """
+
+    def __init__(self, tls: ssl.SSLContext, hosts: Sequence[str], is_private: bool, **options: Any) -> None:
         super().__init__(**options)
         self.ssl_context.context = tls
+        self._names, self._name = list(dict.fromkeys([self.host, *hosts])), self.host
+
+    async def _connect(self) -> None:
+        for name in self._names:
+            self._name = name
+            try:
+                await super()._connect()  # type: ignore[no-untyped-call]
+                return
+            except ssl.SSLCertVerificationError as error:
+                if error.verify_code not in NAME_MISMATCHES or name == self._names[-1]:
+                    raise
+
+    def _connection_arguments(self) -> Mapping[str, Any]:
+        return {**super()._connection_arguments(), "server_hostname": self._name}
 
 
 def parse_url(url: str) -> Target:
@@ -76,6 +97,7 @@ def parse_url(url: str) -> Target:
     shared = _FIXED | {"connection_class": given.get("connection_class", redis_py.Connection)}
     if parts.scheme.startswith("rediss"):
         shared |= {"connection_class": _TlsConnection, "tls": _tls_context(given)}
+        shared |= {"hosts": tuple(address.host for address in addresses), "is_private": "ssl_ca_certs" in given}
     password = unquote(parts.password or "", errors="surrogateescape").encode(errors="surrogateescape")  # Nor need it.
     login = {"username": given.get("username"), "password": password, "db": given.get("db", 0)}
     sentinel_login = {"username": given.get("sentinel_username"), "password": given.get("sentinel_password")}
@@ -120,6 +142,8 @@ def _tls_context(given: Options) -> ssl.SSLContext:
             context.load_cert_chain(given.get("ssl_certfile", ""), given.get("ssl_keyfile"), password="")
     except OSError as error:
         raise Unsuitable(f"The Redis URL's {fault}: {error.strerror}") from None
+    if "ssl_ca_certs" in given:  # From Python 3.13 this flag is set, and refuses many a private authority.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.check_hostname = given.get("ssl_check_hostname", True)
     return context
 

@@ -17,6 +17,7 @@ from velocheck.engine import open_engine
 from velocheck.engine.records.archived import Archived
 from velocheck.server.archiving import following
 from velocheck.simulator import Simulator
+from velocheck.times import now_ms
 from velocheck_loadtest.bench import consoles, large_archive
 from velocheck_loadtest.bench.figures import Outcome, Table, Target, ratios
 from velocheck_loadtest.bench.lab import Lab, score_all
@@ -26,7 +27,7 @@ from velocheck_loadtest.bench.space import KEYS
 from velocheck_loadtest.bench.workloads import DAY_MS, MONTH_MS
 from velocheck_loadtest.postgres import Postgres
 from velocheck_loadtest.processes import LOOPBACK, RunError, free_ports
-from velocheck_loadtest.traffic import now_ms, payments
+from velocheck_loadtest.traffic import payments
 from velocheck_rules import load
 
 _OFF = "no archive"
@@ -91,10 +92,10 @@ def archive_size(lab: Lab) -> Outcome:
         "Each page is opened 3 times in Chromium. Latency is over 4 turns of 10 s on each side."
     )
     for name, url in urls.items():
-        size, quiet_size = large_archive.size_of(url) / count, large_archive.size_of(quiet_urls[name]) / singly
+        busy, quiet = large_archive.size_of(url) / count, large_archive.size_of(quiet_urls[name]) / singly
         outcome.targets += [
-            Target(f"an archived decision with its indexes, {name}", [size], "B", 1500),
-            Target(f"the same when each is copied by itself, {name}", [quiet_size], "B", 1500),
+            Target(f"an archived decision with its indexes, {name}", [busy], "B", 1500),
+            Target(f"the same when each is copied by itself, {name}", [quiet], "B", 1500),
         ]
         with lab.apart():
             read_large(lab, name, url, real, end_ms, outcome)

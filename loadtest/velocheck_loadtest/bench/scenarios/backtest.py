@@ -10,13 +10,14 @@ from pathlib import Path
 
 import msgspec
 
+from velocheck.times import now_ms
 from velocheck_loadtest.bench import workloads
 from velocheck_loadtest.bench.closed_loop import measure_rate
 from velocheck_loadtest.bench.figures import Outcome, Target, ratios
 from velocheck_loadtest.bench.lab import Lab
 from velocheck_loadtest.bench.sides import RATE, interleave
 from velocheck_loadtest.processes import RunError, child
-from velocheck_loadtest.traffic import now_ms, payments
+from velocheck_loadtest.traffic import payments
 
 
 class _Summary(msgspec.Struct):

@@ -10,6 +10,7 @@ import uvloop
 from velocheck.engine import Feedback, Record, Score, Step, histories, open_engine
 from velocheck.engine.rulesets.sizing import estimate, key_names, total
 from velocheck.simulator import Item, Simulator
+from velocheck.times import now_ms
 from velocheck_loadtest.bench import workloads
 from velocheck_loadtest.bench.closed_loop import compare_rates
 from velocheck_loadtest.bench.figures import Outcome, Table, Target
@@ -19,7 +20,6 @@ from velocheck_loadtest.bench.sides import FRESH_ANSWER, Side
 from velocheck_loadtest.bench.space import KEYS, delete, scan, used_disk, used_memory
 from velocheck_loadtest.bench.workloads import Bodies
 from velocheck_loadtest.processes import RunError, private_server
-from velocheck_loadtest.traffic import now_ms
 from velocheck_rules import RuleSet, load, packaged_rules
 
 

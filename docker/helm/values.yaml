@@ -1,0 +1,66 @@
+image:
+  # No image is published. Build docker/Dockerfile, and push it to a registry of yours.
+  repository: velocheck
+  tag: ""  # The chart's appVersion by default.
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+replicas: 2
+# Processes in each pod. Request about one core and 400 MB for each.
+workers: 1
+resources:
+  requests: {cpu: 1, memory: 512Mi}
+
+rules:
+  # A ConfigMap of yours: kubectl create configmap velocheck-rules --from-file rules/
+  configMap: ""
+  # Otherwise the chart makes one of these files, by name. With none, it holds the chart's starter.yaml.
+  files: {}
+
+# A Secret of yours, whose entries become variables. It needs VELOCHECK_API_KEYS or VELOCHECK_ADMIN_KEYS, unless
+# there are named keys. A URL with a password belongs there too: VELOCHECK_REDIS, VELOCHECK_ARCHIVE.
+secret: velocheck
+# A Secret whose entry `keys` is the file that `velocheck key` keeps. Pods follow changes to it.
+namedKeysSecret: ""
+
+# Set either to "" to take it from the Secret. With no archive in either place, there is none.
+redis: redis://redis:6379
+archive: ""
+namespace: default
+
+# After SIGTERM a pod is not ready, and serves on for this long, while its endpoint is removed.
+drainDelaySeconds: 10
+# It must be longer than the load balancer keeps an idle connection. Google's need 620.
+keepAliveSeconds: 75
+
+service:
+  type: ClusterIP
+  httpPort: 8000
+  grpcPort: 50051
+  annotations: {}
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 10
+  cpuPercent: 50
+
+# These need the Prometheus Operator.
+prometheus:
+  serviceMonitor: false
+  rules: false
+  labels: {}
+  # The entry of the Secret that holds one key which may read /metrics.
+  keyEntry: metrics-key
+
+env: []
+volumes: []
+volumeMounts: []
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -1,0 +1,109 @@
+"""The chart, rendered by Helm. Its pod's command runs here, with the volumes laid out as the kubelet does."""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import httpx
+import pytest
+from ruamel.yaml import YAML
+
+from support.service import VELOCHECK, environment, eventually, free_port, fresh, payment, velocheck
+
+pytestmark = pytest.mark.skipif(shutil.which("helm") is None, reason="Helm is not installed")
+CHART = Path(__file__).parents[2] / "docker" / "helm"
+EVERYTHING = ["autoscaling.enabled=true", "prometheus.serviceMonitor=true", "prometheus.rules=true"]
+
+
+def helm(*command, settings=()):
+    options = [part for setting in settings for part in ("--set", setting)]
+    done = subprocess.run(["helm", *command, CHART, *options], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def render(*settings):
+    return {each["kind"]: each for each in YAML(typ="safe").load_all(helm("template", "fraud", settings=settings))}
+
+
+def project(folder, files):
+    """Each file is a link through `..data`, which is swapped for a link to a new folder."""
+    folder.mkdir(exist_ok=True)
+    version = Path(tempfile.mkdtemp(prefix="..2026_", dir=folder))
+    for name, text in files.items():
+        (version / name).write_text(text)
+    (folder / "..data_tmp").symlink_to(version.name)
+    (folder / "..data_tmp").rename(folder / "..data")
+    for name in files:
+        if not (folder / name).is_symlink():
+            (folder / name).symlink_to(f"..data/{name}")
+
+
+@pytest.mark.parametrize("settings", [[], EVERYTHING])
+def test_it_passes_helms_lint(settings):
+    assert "0 chart(s) failed" in helm("lint", "--strict", settings=settings)
+
+
+def test_the_defaults_give_pods_without_root_that_the_service_and_the_budget_select():
+    objects = render()
+    assert set(objects) == {"ConfigMap", "Deployment", "PodDisruptionBudget", "Service"}
+    template = objects["Deployment"]["spec"]["template"]
+    selector = objects["Service"]["spec"]["selector"]
+    assert selector == objects["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"]
+    assert selector.items() <= template["metadata"]["labels"].items()
+    assert template["spec"]["securityContext"]["runAsNonRoot"]
+    assert f"USER {template['spec']['securityContext']['runAsUser']}\n" in (CHART.parent / "Dockerfile").read_text()
+    assert template["spec"]["volumes"][0]["configMap"]["name"] == objects["ConfigMap"]["metadata"]["name"]
+    assert template["spec"]["terminationGracePeriodSeconds"] == 40
+
+
+def test_the_optional_objects_scale_scrape_and_alert():
+    objects = render(*EVERYTHING, "rules.configMap=mine", "prometheus.labels.release=main")
+    assert "ConfigMap" not in objects and "replicas" not in objects["Deployment"]["spec"]
+    scaled = objects["HorizontalPodAutoscaler"]["spec"]["scaleTargetRef"]
+    assert scaled["name"] == objects["Deployment"]["metadata"]["name"] == "fraud-velocheck"
+    monitor = objects["ServiceMonitor"]
+    assert objects["Service"]["metadata"]["labels"][monitor["spec"]["jobLabel"]] == "velocheck"
+    assert monitor["metadata"]["labels"]["release"] == "main"
+    assert objects["PrometheusRule"]["spec"] == YAML(typ="safe").load(CHART.parent / "alerts.yaml")
+
+
+def test_the_rendered_pod_scores_follows_its_config_map_and_drains(redis_url, tmp_path):
+    settings = [f"redis={redis_url}", f"archive=sqlite:///{tmp_path}/a.sqlite", f"namespace={fresh()}"]
+    objects = render(*settings, "drainDelaySeconds=3", "namedKeysSecret=people")
+    (container,) = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
+    rules, port = objects["ConfigMap"]["data"], free_port()
+    project(tmp_path / "rules", rules)
+    named = velocheck("key", "add", "ana", "--role", "admin", "--keys", tmp_path / "made").stdout.strip()
+    project(tmp_path / "keys", {"keys": (tmp_path / "made").read_text()})
+    env = {each["name"]: each["value"] for each in container["env"]}
+    env |= {name: f"{tmp_path}{value}" for name, value in env.items() if value.startswith("/")}
+    # Tests listen on loopback only.
+    env |= {"VELOCHECK_HOST": "127.0.0.1", "VELOCHECK_HTTP_PORT": str(port), "VELOCHECK_GRPC_PORT": str(free_port())}
+    command = [*VELOCHECK, *container["command"][1:]]
+    with (
+        subprocess.Popen(command, env=environment(**env, VELOCHECK_API_KEYS="k"), cwd=tmp_path) as pod,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as http,
+    ):
+
+        def probe(kind):
+            try:
+                return http.get(container[kind]["httpGet"]["path"]).status_code
+            except httpx.TransportError:
+                return None
+
+        def decision():
+            return http.post("/v1/score", json=payment(), headers={"Authorization": "Bearer k"}).json()["decision"]
+
+        try:
+            eventually(lambda: probe("startupProbe") == 200)
+            assert (decision(), http.post("/v1/score", json=payment()).status_code) == ("allow", 401)
+            assert http.get("/metrics", headers={"Authorization": f"Bearer {named}"}).status_code == 200
+            project(tmp_path / "rules", {name: text.replace("> 4", "> 0") for name, text in rules.items()})
+            eventually(lambda: decision() == "block")
+        finally:
+            pod.terminate()
+        eventually(lambda: probe("readinessProbe") == 503)
+        assert probe("livenessProbe") == 200
+        assert pod.wait(60) == 0
