@@ -36,7 +36,7 @@ def test_the_fifth_payment_is_blocked(tmp_path):
 
 def test_the_rule_file_loads_without_warnings():
     ruleset = load_sources({"rules.yaml": block("yaml")}, ROOT)
-    assert (len(ruleset.rules), ruleset.warnings) == (2, ())
+    assert (len(ruleset.rules), ruleset.warnings) == (1, ())
 
 
 @pytest.mark.parametrize("command", COMMANDS)

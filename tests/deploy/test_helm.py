@@ -75,7 +75,7 @@ def test_the_rendered_pod_scores_follows_its_config_map_and_drains(redis_url, tm
     (container,) = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
     rules, port = objects["ConfigMap"]["data"], free_port()
     project(tmp_path / "rules", rules)
-    named = velocheck("key", "add", "ana", "--role", "admin", "--keys", tmp_path / "made").stdout.strip()
+    named = velocheck("key", "add", "ana", "--role", "monitor", "--keys", tmp_path / "made").stdout.strip()
     project(tmp_path / "keys", {"keys": (tmp_path / "made").read_text()})
     env = {each["name"]: each["value"] for each in container["env"]}
     env |= {name: f"{tmp_path}{value}" for name, value in env.items() if value.startswith("/")}

@@ -10,7 +10,11 @@ from support import grpc_client
 from support.redis_servers import RedisServer
 from support.service import Service, eventually, velocheck
 
-RULES = "settings: {deadline: 30s}\nfeatures: {n: {agg: count, by: [], window: 1h}}\nrules: []"
+RULES = """
+settings: {deadline: 30s}
+features: {n: {agg: count, by: [], window: 1h}}
+rules: [{id: large, when: amount > 1000, action: review}]
+"""
 
 
 def test_during_the_drain_delay_it_is_not_ready_and_still_takes_new_connections():

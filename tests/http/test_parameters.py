@@ -32,6 +32,7 @@ def test_every_route_refuses_an_unknown_parameter_or_warns_of_it(service):
         "/v1/explanation": {"id": paid["id"]},
         "/v1/timeline": {"id": paid["id"], "feature": "n"},
         "/v1/reviews": {"limit": 1},
+        "/v1/viewers": {"id": paid["id"], "tab": "one"},
         "/v1/stats": {"span": "10m"},
         "/v1/decisions": {"card_id": card},
         "/v1/sample": {"limit": 1},
@@ -43,15 +44,18 @@ def test_every_route_refuses_an_unknown_parameter_or_warns_of_it(service):
         "/v1/feedback": {"id": paid["id"], "fraud": False},
         "/v1/erase": {"field": "card_id", "value": fresh()},
         "/v1/sample/try": {"when": "amount > 1"},
+        "/v1/listings": {"values": [card]},
+        "/v1/list-file": ["c1"],
         "/v1/lists/{name}": {"entries": [fresh()]},
         "/v1/tables/{name}/{key}": {"most": 1},
     }
     routes = [(method, path) for path, methods in service.get("/openapi.json")["paths"].items() for method in methods]
-    routes = [route for route in routes if route[1] not in ("/v1/reports/rules", "/v1/audit")]  # It has no archive.
+    need_an_archive = ("/v1/reports/rules", "/v1/audit", "/v1/jumps", "/v1/trial")
+    routes = [route for route in routes if route[1] not in need_an_archive]
     refusing = set()
     for method, template in [*routes, ("get", "/"), ("get", "/docs"), ("get", "/openapi.json")]:
         path = re.sub(r"{(\w+)}", lambda match: names[match[1]], template.replace("tables/{name}", "tables/limits"))
-        query = {} if method == "post" else queries.get(template, {})
+        query = {} if method == "post" or (method, path) == ("get", "/v1/viewers") else queries.get(template, {})
         usual = service.http.request(method, path, params=query, json=bodies.get(template))
         assert (usual.status_code, usual.headers.get("velocheck-warning")) == (200, None), template
         odd = service.http.request(method, path, params=query | {"dry_run": 1}, json=bodies.get(template))

@@ -22,11 +22,11 @@ fields:
 features:
   hour: {agg: count, by: [], window: 1h}
   month: {agg: count, by: [], window: 30d}
-  reported: {agg: count, by: [], where: status != null or fraud, window: 1h}
+  reported: {agg: count, by: [], where: status == "approved" or status == "declined" or fraud, window: 1h}
   by_card: {agg: count, by: card_id, window: 1d}
   by_shop: {agg: count, by: merchant_id, window: 1d}
   tips: {agg: max, of: tip, by: card_id, window: 1d}
-rules: []
+rules: [{id: large, when: amount > 1000, action: review}]
 """
 
 
@@ -93,7 +93,7 @@ def test_it_warms_the_store_sends_the_payloads_with_reports_and_names_null_featu
 
 def test_simulated_shoppers_warm_a_private_server_and_the_summary_names_null_features(tmp_path):
     (tmp_path / "r.yaml").write_text(
-        "settings: {deadline: 30s}\nfields: {tip: number}\nrules: []\n"
+        "settings: {deadline: 30s}\nfields: {tip: number}\nrules: [{id: large, when: amount > 1000, action: review}]\n"
         "features: {tips: {agg: max, of: tip, by: card_id, window: 7d}, n: {agg: count, by: card_id, window: 1d}}"
     )
     options = ["--warm-payments", 300, "--feedback", 0.5, "--rate", 100, "--duration", "300ms", "--slo-p999", "1m"]

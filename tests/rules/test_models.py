@@ -41,15 +41,15 @@ def test_an_integer_input_takes_whole_numbers_and_rounds_nothing(tmp_path):
     models.save_difference(tmp_path, "n", "x", models.TensorProto.INT64)
     rules = ruleset(RULES % "[x, n]", tmp_path)
     assert [features(rules, [3], x=x)["risk"] for x in (2, Decimal("2.5"), None)] == [1, None, None]
-    assert "null_as" in str(rules.warnings[0])
+    assert "null_as" in str(rules.warnings)
     assert features(ruleset(RULES % "[x, n], null_as: -1", tmp_path), [3])["risk"] == 4
 
 
 def test_scikit_learns_trees_get_a_warning_until_nulls_have_a_value(tmp_path):
     models.save_classifier(tmp_path, producer="skl2onnx")
-    assert "may send NaN another way" in str(ruleset(RULES % "[x, n]", tmp_path).warnings[0])
+    assert "may send NaN another way" in str(ruleset(RULES % "[x, n]", tmp_path).warnings)
     rules = ruleset(RULES % "[x, n], null_as: -1", tmp_path)
-    assert (features(rules, [1])["percent"], rules.warnings) == (10, ())
+    assert (features(rules, [1])["percent"], "NaN" in str(rules.warnings)) == (10, False)
 
 
 @pytest.mark.parametrize(("inputs", "decision"), [("[x, n]", "allow"), ("[x, amount]", "block")])

@@ -188,7 +188,9 @@ def test_a_response_past_a_clients_default_limit_arrives_with_the_documented_opt
     manual = (Path(__file__).parents[2] / "docs" / "grpc.md").read_text()
     option = ("grpc.max_receive_message_length", 24 << 20)
     assert '("grpc.max_receive_message_length", 24 << 20)' in manual
-    with Service(json.dumps({"features": features, "rules": []}), grpc=True) as service:
+    with Service(
+        json.dumps({"features": features, "rules": [{"id": "r", "when": "amount > 9", "score": 1}]}), grpc=True
+    ) as service:
         requests = [request(*[payment() for _ in range(1000)])]
         with wire.channel(service) as plain:
             assert code_of(list, ScoringStub(plain).ScoreStream(iter(requests), timeout=120)) == "RESOURCE_EXHAUSTED"

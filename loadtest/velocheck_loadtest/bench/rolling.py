@@ -21,9 +21,9 @@ from velocheck_loadtest.wire import Post
 
 COUNTER = {"payments": {"agg": "count", "by": [], "window": "1h"}}
 """The rules must have this feature, which shows a payment that was lost or doubled."""
-NOTICE_S = 1.0
+NOTICE_S = 2.0
 """How long the load balancer takes to act on a change in a server's readiness."""
-_STEADY_S, _PATIENCE_S = 2.0, 120.0
+_STEADY_S, _PATIENCE_S = 1.0, 120.0
 
 # This nginx has no health checks of its own, so a file tells it that a server is out. It retries nothing.
 _NGINX = """

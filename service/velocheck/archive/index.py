@@ -123,12 +123,14 @@ def _chunks(
                     break
             # Below the end of a full list, nothing is known of its term.
             floor = max(min(masks) if len(masks) == _POSTINGS else bottom for masks in lists)
-            chunks = []
-            for first, mask in lists[0].items():
-                for masks in lists[1:]:
-                    mask &= masks.get(first, 0)
-                if mask := mask & -1 << max(0, low - first) & (2 << min(CHUNK, high - first)) - 1:
-                    chunks.append((first, mask))
+            shared = lists[0]
+            for masks in lists[1:]:
+                shared = {first: both for first, mask in shared.items() if (both := mask & masks.get(first, 0))}
+            chunks = [
+                (first, within)
+                for first, mask in shared.items()
+                if (within := mask & -1 << max(0, low - first) & (2 << min(CHUNK, high - first)) - 1)
+            ]
             yield chunks, floor
             top = min(_next_below(floor, masks) for masks in lists)
 

@@ -175,7 +175,7 @@ def _searches(real: list[Archived], end_ms: int) -> dict[str, dict[str, str | in
         "the latest": {},
         "an id": {"field": "id", "value": f"{one['id']}-1"},
         "a card": {"card_id": f"{one['card_id']}-1"},
-        "an address": {"field": "ip", "value": f"{one['ip']}-1"},
+        "a device": {"field": "device_id", "value": f"{one['device_id']}-1"},
         "an amount": {"field": "amount", "value": one["amount"]},
         "a value that no payment has": {"field": "device_id", "value": "none"},
         "the busiest merchant": {"merchant_id": busy},

@@ -6,7 +6,7 @@ from velocheck_loadtest.bench.lab import Lab
 from velocheck_loadtest.bench.open_loop import LONGEST, P50, P999, latencies, summarise
 from velocheck_loadtest.bench.rolling import COUNTER, NOTICE_S, roll
 
-_DRAINED = "--drain-delay 3s"
+_DRAINED = "--drain-delay 5s"
 
 
 def rolling(lab: Lab) -> Outcome:
