@@ -68,7 +68,8 @@ def test_every_route_refuses_an_unknown_parameter_or_warns_of_it(service):
                 assert odd.json().keys() == usual.json().keys()
     lists = {"get /v1/lists/{name}", "delete /v1/lists/{name}", "put /v1/lists/{name}/{entry}"}
     lists |= {"post /v1/lists/{name}", "get /v1/tables/{name}"}
-    assert refusing == {"get /v1/decisions", "get /v1/sample", *lists}
+    console = {"get /v1/summary", "put /v1/viewers", "delete /v1/viewers"}
+    assert refusing == {"get /v1/decisions", "get /v1/sample", *lists, *console}
 
 
 def test_a_field_that_is_no_part_of_a_sketchs_key_is_warned_of(service):
