@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -13,6 +14,8 @@ from velocheck.errors import Problem
 MAX_BODY_BYTES = 64 * 1024
 MAX_BATCH_ITEMS = 1000
 MAX_BATCH_BYTES = 4 * 1024 * 1024
+MAX_DEPTH = 1000
+"""Python 3.11 cannot parse JSON that is nested deeper. Later ones can, and refuse it too."""
 MAX_PARSED_VALUES = 256
 """A body with more values than this waits as bytes. Parsed, 64 KiB of tiny values would take 2.6 MB."""
 PARSED_BYTES_PER_BYTE = 40
@@ -51,7 +54,19 @@ def parse_object(data: bytes) -> Body:
     if not isinstance(body, dict):
         del body  # The traceback would keep it alive.
         raise Problem(422, 'expected a JSON object, such as {"id": ...}')
+    if bulky and data.count(b"[") + data.count(b"{") > MAX_DEPTH and _is_too_deep(body):
+        del body
+        raise too_deep()
     return BulkyBody(parse, data) if bulky else body
+
+
+def _is_too_deep(body: Body) -> bool:
+    level: list[Any] = [body]
+    for _ in range(MAX_DEPTH):
+        members = chain.from_iterable(each.values() if type(each) is dict else each for each in level)
+        if not (level := [each for each in members if each and type(each) in (dict, list)]):
+            return False
+    return True
 
 
 def parsed_bytes(size: int) -> int:

@@ -56,7 +56,7 @@ def test_a_body_of_very_many_values_is_read_like_any_other(service):
         (b"{}", 422, "transactions"),
         (b'{"transactions": 1}', 422, "transactions"),
         (b'{"transactions": [' + b"{}," * 1000 + b"{}]}", 413, "1,000"),
-        (b'{"transactions": ' + b"[" * 100_000, 400, "nested"),
+        (b'{"transactions": ' + b"[" * 100_000, 400, "JSON"),
         (b" " * (4 * 2**20 + 1), 413, "4,096 KiB"),
     ],
     ids=["no list", "not a list", "too many", "too deep", "too large"],

@@ -124,7 +124,7 @@ async def test_a_cold_start_at_full_rate_raises_no_storm(default, redis_url, opt
 
 def test_the_manuals_commands_work(tmp_path):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/shipped-rules.md").read_text(), re.S)
-    script = "velocheck init\n" + "".join(blocks).replace("--seed 2027", "--days 1 --per-day 100")
+    script = "".join(blocks).replace("--seed 2027", "--days 1 --per-day 100")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     result = subprocess.run(
         ["sh", "-ec", script], cwd=tmp_path, env={**os.environ, "PATH": path}, capture_output=True, text=True

@@ -40,7 +40,7 @@ def test_each_route_admits_just_its_roles(file, keys):
         "scorer admin": ("/v1/score", "/v1/score/batch", "/v1/events/{type}"),
         "scorer analyst admin": ("/v1/feedback",),
         "monitor analyst admin": ("/metrics", "/v1/status"),
-        "admin": ("/v1/erase",),
+        "admin": ("/v1/erase", "/v1/audit"),
         "nobody scorer monitor analyst admin": ("/healthz", "/readyz"),
     }
     with Service(RULES, "--keys", file) as service:

@@ -309,7 +309,7 @@ def _check_scores(model: "Trained", values: np.ndarray, served: np.ndarray, fold
 
     blanked = np.repeat(values[:: len(values) // 20 + 1], values.shape[1], 0)
     blanked[np.arange(len(blanked)), np.arange(len(blanked)) % values.shape[1]] = np.nan
-    serve = Model((folder / MODEL_FILE).read_bytes(), values.shape[1])
+    serve = Model((folder / MODEL_FILE).read_bytes(), [str(candidate) for candidate in model.inputs])
     served = np.concatenate([served, np.array([serve(*row) for row in blanked.tolist()], np.float64)])
     wrong = ~(np.abs(model.scores(np.concatenate([values, blanked])) - served) <= _SCORE_TOLERANCE)
     if wrong.any():
