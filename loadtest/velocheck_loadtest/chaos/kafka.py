@@ -17,6 +17,7 @@ class Kafka:
         self._producer = Producer({"test.mock.num.brokers": 1, "linger.ms": 0, "log_level": 3})
         (broker,) = self._producer.list_topics("transactions", timeout=30).brokers.values()
         self.brokers = f"{broker.host}:{broker.port}"
+        self._producer.list_topics("dead-letters", timeout=30)  # The mock creates a topic that is asked for.
         self._partitions = self._producer.list_topics("decisions", timeout=30).topics["decisions"].partitions
 
     def send(self, entry: Entry) -> None:
