@@ -71,7 +71,7 @@ def test_the_optional_objects_scale_scrape_and_alert():
 
 def test_the_rendered_pod_scores_follows_its_config_map_and_drains(redis_url, tmp_path):
     settings = [f"redis={redis_url}", f"archive=sqlite:///{tmp_path}/a.sqlite", f"namespace={fresh()}"]
-    objects = render(*settings, "drainDelaySeconds=3", "namedKeysSecret=people")
+    objects = render(*settings, "drainDelaySeconds=6", "namedKeysSecret=people")
     (container,) = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
     rules, port = objects["ConfigMap"]["data"], free_port()
     project(tmp_path / "rules", rules)
