@@ -49,7 +49,7 @@ class Traffic(msgspec.Struct):
     def run(self, rate: float) -> Iterator[tuple[str, Body]]:
         """Endless bodies, each with its id, which no earlier run has had."""
         if self.payloads:
-            return self._own(self.payloads, lambda _: now_ms())
+            return self._own(self.payloads, lambda _: now_ms(), step=-1)
         return ((body["id"], body) for body in untimed(self._simulator(rate)))
 
     def _simulator(self, rate: float) -> Simulator:
@@ -57,11 +57,16 @@ class Traffic(msgspec.Struct):
             return Simulator(seed=secrets.randbits(32), rate=rate, prefix=_prefix())
         return Simulator(seed=self.seed, cards=max(self.warm // _WARM_PAYMENTS_A_CARD, 1), rate=rate, prefix=_prefix())
 
-    def _own(self, payloads: Payloads, time_of: Callable[[int], int]) -> Iterator[tuple[str, Body]]:
-        """A population is renamed, so real cards and addresses are not counted, unless they are busy."""
+    def _own(self, payloads: Payloads, time_of: Callable[[int], int], step: int = 1) -> Iterator[tuple[str, Body]]:
+        """A population is renamed, so real cards and addresses are not counted, unless they are busy.
+
+        A run takes the warm populations with a `step` of -1, since the last to be sent have the fullest windows.
+        """
         populations: Iterator[int] = count(1 + secrets.randbits(24) * 1000)
         if self.warm:
-            populations = cycle(range(self.seed + 1, self.seed + 1 + math.ceil(self.warm / len(payloads.bodies))))
+            populations = cycle(
+                range(self.seed + 1, self.seed + 1 + math.ceil(self.warm / len(payloads.bodies)))[::step]
+            )
         prefix = _prefix()
         for serial, (at, population) in enumerate(payloads.places(populations)):
             yield f"{prefix}{serial}", payloads.body(at, population, f"{prefix}{serial}", time_of(serial))

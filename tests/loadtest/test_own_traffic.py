@@ -59,6 +59,12 @@ def test_passes_over_a_file_keep_its_spread_of_keys_with_fresh_ids_and_times(tmp
     assert Counter(Counter(body["merchant_id"] for _, body in sent).values()) == {500: 1, 1: 500}
 
 
+def test_a_run_on_a_warm_store_begins_with_the_cards_that_paid_last(file):
+    traffic = Traffic(Payloads.read(file, ruleset(RULES)), warm=600)
+    past = [body["data"]["cards"] for body in traffic.history(86_400_000)]
+    assert [body["data"]["cards"] for _, body in islice(traffic.run(100), 200)] == past[400:] != past[:200]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
