@@ -13,7 +13,7 @@ from velocheck.stats import SPANS, Span
 from velocheck_rules import format_time
 from velocheck_state.decisions.counters import Counters
 
-_DECISIONS = ("allow", "review", "challenge", "block")
+DECISIONS = ("allow", "review", "challenge", "block")
 _BUCKETS_PER_TURN = 4
 
 _Counts = defaultdict[str, Counter[str]]
@@ -96,7 +96,7 @@ def _by_kind(fields: dict[str, int]) -> _Counts:
 
 
 def _decisions(counts: _Counts) -> dict[str, int]:
-    return {decision: counts["decision"][decision] for decision in _DECISIONS}
+    return {decision: counts["decision"][decision] for decision in DECISIONS}
 
 
 def _latency(counts: _Counts) -> Latency:

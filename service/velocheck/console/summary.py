@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from velocheck.answers import Number, Shown
+from velocheck.console.overview import DECISIONS
 from velocheck.engine.admin.decisions import Found
 from velocheck.engine.records.archived import Archived
 from velocheck_rules import format_time
@@ -16,7 +17,6 @@ from velocheck_rules import format_time
 MAX_PAYMENTS = 1000
 _PAGE, _MAX_PAGES, _BARS, _MOST_SHARED = 100, 12, 48, 20
 _STEPS_S = (1, 10, 60, 300, 900, 3600, 6 * 3600, 86_400, 7 * 86_400)
-_DECISIONS = ("allow", "review", "challenge", "block")
 
 
 class Bar(msgspec.Struct):
@@ -99,7 +99,7 @@ def _weight(shared: Shared) -> tuple[int, int, int]:
 
 def _decisions(payments: Sequence[Archived]) -> dict[str, int]:
     told = Counter(payment.outcome.told for payment in payments)
-    return {decision: told[decision] for decision in _DECISIONS}
+    return {decision: told[decision] for decision in DECISIONS}
 
 
 def _bars(payments: Sequence[Archived]) -> tuple[int, list[Bar]]:

@@ -91,6 +91,7 @@ class _Trying:
         tally, hits, unknown = await self._count(drawn.sample)
         (frauds, caught, _), (cleared, _, _) = await self._count(drawn.frauds), await self._count(drawn.cleared)
         behind = (await definitions_of(self._ruleset.id, self._ruleset.sources)).behind(self._names)
+        warming = self._engine.warming()
         newest = sorted(hits or caught, key=lambda hit: -hit.claim.timestamp)[:_EXAMPLES]
         return Trial(
             sampled=len(drawn.sample),
@@ -104,7 +105,7 @@ class _Trying:
             adds=tally.adds,
             frauds=frauds,
             cleared=cleared,
-            warming=[name for name in behind if name in self._engine.warming()],
+            warming=[name for name in behind if name in warming],
             yaml=_as_rule(self._when, self._ruleset),
         )
 
@@ -161,7 +162,7 @@ class _Trying:
 
 
 def _as_rule(when: str, ruleset: RuleSet) -> str:
-    """A JSON string is a YAML string too."""
+    """A condition that single quotes cannot hold is written as a JSON string, which is YAML too."""
     taken = {rule.id for rule in ruleset.rules}
     rule_id = next(name for n in range(1, len(taken) + 2) if (name := f"new-rule-{n}") not in taken)
     quoted = "'" + when.replace("'", "''") + "'" if when.isprintable() else to_json(when).decode()

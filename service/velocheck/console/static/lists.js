@@ -9,7 +9,7 @@ import { region } from "./live.js";
 import { Pager } from "./paging.js";
 import { address, datum, empty, field, form, heading, muted, outcomeLine, panel, segments, table } from "./parts.js";
 import { activeRules, onNewRules, status } from "./status.js";
-import { tableView } from "./tables.js";
+import { containsForm, tableView } from "./tables.js";
 
 const ROWS = 50;
 
@@ -99,12 +99,7 @@ function listView(name, state, signal) {
   };
   const held = () => entries.querySelector("table:hover, table:focus-within");
   const entries = region(draw, { signal, everyMs: 5000, held });
-  const search = ({ contains }) => (location.hash = address("lists", { name, contains }));
-  const searching = form(
-    search,
-    field("Entry contains", { name: "contains", value: state.contains }),
-    h("button", null, "Search"),
-  );
+  const searching = containsForm("Entry contains", name, state);
   return [
     panel(name, null, searching, entries),
     panel(`Add to ${name}`, null, addForm(name, outcome, entries.reload)),

@@ -100,15 +100,16 @@ export function tableView(name, state) {
       pager.buttons("Previous", "Next", `${counted(pager.reply.total, "row")} in all.`),
     ];
   });
-  const search = ({ contains }) => (location.hash = address("lists", { name, contains }));
-  const searching = form(
-    search,
-    field("Key contains", { name: "contains", value: state.contains }),
-    h("button", null, "Search"),
-  );
+  const searching = containsForm("Key contains", name, state);
   return [
     panel(name, "a managed table", searching, rows),
     panel("Add or replace a row", "an empty cell is null", editor),
     outcome,
   ];
+}
+
+/** Narrows the managed list or table called `name` to what contains some text. */
+export function containsForm(label, name, state) {
+  const search = ({ contains }) => (location.hash = address("lists", { name, contains }));
+  return form(search, field(label, { name: "contains", value: state.contains }), h("button", null, "Search"));
 }

@@ -31,6 +31,10 @@ def _required(name: str, value: object) -> str:
     return text
 
 
+def _is_wanted(entry: Entry, rule: str | None, contains: str | None) -> bool:
+    return rule in (None, entry.rule) and (contains or "") in entry.text
+
+
 class ManagedLists:
     """A managed table is a list too, under a name that no list can have. Only `tables` may reach one."""
 
@@ -113,7 +117,7 @@ class ManagedLists:
         for _ in range(_MAX_SCANS):
             entries, following = await self._lists.scan(self._declared(name), at, 100, self._clock())
             for entry in sorted(entries, key=lambda entry: entry.text):
-                if entry.text > after and rule in (None, entry.rule) and (contains or "") in entry.text:
+                if entry.text > after and _is_wanted(entry, rule, contains):
                     if len(page) == limit:
                         return ListPage(page, f"{at}.{after.encode().hex()}")
                     page.append(shown(entry))
@@ -138,7 +142,7 @@ class ManagedLists:
         total, last = await self._lists.count(self._declared(name), now), at + _MAX_SCANS * _AT_ONCE
         while at < min(total, last) and (entries := await self._lists.in_order(name, at, _AT_ONCE, now)):
             for entry in entries:
-                if entry and rule in (None, entry.rule) and (contains or "") in entry.text:
+                if entry and _is_wanted(entry, rule, contains):
                     if len(page) == limit:
                         return ListPage(page, str(at), total)
                     page.append(shown(entry))

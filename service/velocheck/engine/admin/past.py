@@ -14,11 +14,12 @@ from velocheck.engine.records.archived import ArchiveAccess, ArchiveAway, Archiv
 from velocheck.engine.records.facts import FinalRecord
 from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.reports import AuditPage, Jump, Period, RulesReport
+from velocheck_rules.times import DAY_MS
 from velocheck_state import State, id_digest, short_id
 from velocheck_state.keys import digest_in
 
 _ARCHIVE_CURSOR = "a"
-_DAY_MS, _SAMPLE_STEP, _SKEW_US = 86_400_000, 25, 1_000_000
+_SAMPLE_STEP, _SKEW_US = 25, 1_000_000
 
 
 class PastDecisions(Decisions):
@@ -109,7 +110,7 @@ class PastDecisions(Decisions):
     @needs_redis
     async def sample(self, limit: int = 1000) -> list[Archived]:
         """A uniform sample of the last day, or of `keep_decisions` if that is shorter. Only reviews outlive that."""
-        since_ms = self._clock() - min(_DAY_MS, self._rules.active.timing.remember_ms)
+        since_ms = self._clock() - min(DAY_MS, self._rules.active.timing.remember_ms)
         keys, sample = await self._state.sample.draw(self._clock()), list[Archived]()
         for at in range(0, len(keys), _SAMPLE_STEP):
             found = [await self._payment(record) for record in await self._records(keys[at : at + _SAMPLE_STEP])]
