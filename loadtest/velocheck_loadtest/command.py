@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from velocheck.cli.options import check_report_name, fail, find_rules, load_rules, say
+from velocheck.cli.options import check_report_name, fail, find_rules, load_rules, read_duration, say
 
 if TYPE_CHECKING:
     from velocheck_loadtest.results import Result
@@ -20,12 +20,7 @@ _WARM_PAYMENTS, _LONGEST_WARM_MS = 200_000, 400 * 86_400_000
 
 
 def _milliseconds(text: str, option: str) -> int:
-    from velocheck_rules import parse_duration
-
-    try:
-        milliseconds = parse_duration(text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint=option) from None
+    milliseconds = read_duration(text, option)
     if milliseconds <= 0:
         raise typer.BadParameter("it must be longer than 0", param_hint=option)
     return milliseconds

@@ -25,8 +25,7 @@ from velocheck.learning.judging import rank
 from velocheck.learning.payments import read_payments
 from velocheck.learning.periods import split
 from velocheck.learning.sample import draw, gather
-from velocheck_rules import load
-from velocheck_rules.times import DAY_MS
+from velocheck_rules import DAY_MS, load
 
 _COLUMNS = {
     "id": "TRANSACTION_ID",

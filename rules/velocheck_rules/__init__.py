@@ -21,14 +21,29 @@ from velocheck_rules.parts import (
     Window,
 )
 from velocheck_rules.ruleset import RuleSet
-from velocheck_rules.times import format_duration, format_time, parse_duration
-from velocheck_rules.values import BUILT_IN_FACTS, Facts, FieldType, Number, Pins, Row, Schema, Type, Value
+from velocheck_rules.times import DAY_MS, format_duration, format_time, parse_duration
+from velocheck_rules.values import (
+    BUILT_IN_FACTS,
+    DECISIONS,
+    Decision,
+    Facts,
+    FieldType,
+    Number,
+    Pins,
+    Row,
+    Schema,
+    Type,
+    Value,
+)
 
 __all__ = [
     "BUILT_IN_FACTS",
+    "DAY_MS",
+    "DECISIONS",
     "TABLE_PREFIX",
     "AddTo",
     "Aggregate",
+    "Decision",
     "Diagnostic",
     "Every",
     "Expr",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 Number = int | Decimal
 Value = str | bool | int | Decimal | None
@@ -13,6 +13,9 @@ Row = tuple[Value, ...]
 """One event's fields, in the order of its `Schema.names`."""
 Type = Literal["string", "number", "bool", "time"]
 FieldType = Literal["string", "number", "bool", "time", "list"]
+Decision = Literal["allow", "review", "challenge", "block"]
+DECISIONS: tuple[Decision, ...] = get_args(Decision)
+"""From the mildest to the most severe."""
 Pins = dict[str, Value]
 """Table cells and list memberships as one transaction saw them, by a digest of the expression that read them."""
 BUILT_IN_FACTS: dict[str, Type] = {"fraud": "bool", "status": "string", "status_reason": "string", "decision": "string"}

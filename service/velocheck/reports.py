@@ -5,6 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from velocheck.answers import Number, Shown, ShownField
+from velocheck_rules import DAY_MS
 
 
 class Period(NamedTuple):
@@ -21,7 +22,7 @@ class Period(NamedTuple):
     ) -> "Period":
         """By default it is the 30 days that end now."""
         to_ms = now_ms + 1 if to_ms is None else to_ms
-        return cls(to_ms - 30 * 86_400_000 if from_ms is None else from_ms, to_ms, merchant_id, steps)
+        return cls(to_ms - 30 * DAY_MS if from_ms is None else from_ms, to_ms, merchant_id, steps)
 
     @property
     def step_ms(self) -> int:

@@ -1,5 +1,7 @@
 """Every constant that both Python and Lua need. `scripts.py` hands them to Lua as the module `constants`."""
 
+DAY_MS = 86_400_000
+
 # The packed layouts of a history. These are stored formats.
 EVENT = 32
 """The bytes of a whole event: its time, its order among ties, a digest of its id, and its value."""
@@ -31,7 +33,7 @@ SEEN_SUFFIX = b":seen"
 NOTE_MARK = b"\n"
 """In a list entry, it stands where a rule's id would begin, and a person's note follows."""
 STATE_SUFFIX = b":state"
-JOURNAL_STATE_MS = 7 * 86_400_000
+JOURNAL_STATE_MS = 7 * DAY_MS
 """The journal is no longer written once no server with an archive has run for this long."""
 
 # The arguments of a call, counted from 1 as Lua counts. Only `windows/request.py` uses them in Python.
@@ -46,5 +48,5 @@ MAX_AHEAD_MS = 300_000
 """How far an event's timestamp, and so the trimming of its key, may be ahead of the clock."""
 SENDER_SKEW_MS = 60_000
 """How far a sender's own record of an event's time may be from the time that the service gave it."""
-REVIEW_MS = 400 * 86_400_000
+REVIEW_MS = 400 * DAY_MS
 """How long a decision may wait for review."""

@@ -6,7 +6,7 @@ from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Sequence
 from hashlib import blake2b
 
-from velocheck_state.constants import DECISIONS_SUFFIX, ERASED_SUFFIX, ID_CHARS
+from velocheck_state.constants import DAY_MS, DECISIONS_SUFFIX, ERASED_SUFFIX, ID_CHARS
 from velocheck_state.link import Unsuitable
 from velocheck_state.values import Value, text_of
 
@@ -14,7 +14,7 @@ FIRST_FORMAT, FORMAT = 1, 2
 """Changing a key name, a digest or a packed layout needs a new storage format, with a migration."""
 
 DIGEST_BYTES = 15
-LONGEST_MS = 1200 * 86_400_000
+LONGEST_MS = 1200 * DAY_MS
 """The TTL of what must outlive any window with its delay and lateness."""
 
 

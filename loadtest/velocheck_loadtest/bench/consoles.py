@@ -12,8 +12,8 @@ from urllib.parse import urlencode
 from velocheck.times import now_ms
 from velocheck_loadtest.bench.open_loop import Run, drive, latencies, summarise
 from velocheck_loadtest.bench.sides import Side
-from velocheck_loadtest.bench.workloads import DAY_MS
 from velocheck_loadtest.processes import LOOPBACK, RunError
+from velocheck_rules import DAY_MS
 
 Polls = dict[str, float]
 """Routes, each with the seconds from one request to the next."""

@@ -12,13 +12,13 @@ from ruamel.yaml import YAML
 
 from velocheck.simulator import Simulator
 from velocheck_loadtest.traffic import untimed
+from velocheck_rules import DAY_MS
 
 REFERENCE = Path(__file__).with_name("reference.yaml")
 PROCESSOR = Path(__file__).with_name("processor.yaml")
 WINDOWS = ("5m", "1h", "1d", "7d", "30d")
 CARDS = 20_000
 MERCHANTS = 2_000
-DAY_MS = 86_400_000
 MONTH_MS = 30 * DAY_MS
 
 Rules = dict[str, Any]

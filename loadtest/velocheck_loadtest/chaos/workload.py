@@ -13,6 +13,8 @@ from decimal import Decimal
 from itertools import count
 from typing import Any
 
+from velocheck_rules import DAY_MS
+
 LATEST = 5
 BLOCK_ABOVE = 15
 LONG_DAYS, SHORT_DAYS = 30, 1
@@ -23,7 +25,7 @@ PROBE_MERCHANT = "probes"
 
 _SPAN_MS = 50 * 60_000
 _JITTER_MS = 5000
-_OLD_MS = 10 * 86_400_000
+_OLD_MS = 10 * DAY_MS
 _OPEN_CARDS = 40
 _MERCHANTS = [f"m{rank}" for rank in range(20)]
 _POPULARITY = [1 / (rank + 1) for rank in range(20)]

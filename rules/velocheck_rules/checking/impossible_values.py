@@ -9,11 +9,11 @@ from velocheck_rules.language.addresses import canonical_address
 from velocheck_rules.language.printer import canonical
 from velocheck_rules.language.tree import COMPARISONS, Node
 from velocheck_rules.parts import Aggregate, Every, Last
-from velocheck_rules.values import Number
+from velocheck_rules.values import DECISIONS, Number
 
 _FACT_VALUES = {
     "status": ("pending", "approved", "declined", "reversed"),
-    "decision": ("pending", "allow", "review", "challenge", "block"),
+    "decision": ("pending", *DECISIONS),
 }
 _FUNCTION_RANGES = {
     "hour": (0, 23),

@@ -13,12 +13,11 @@ from velocheck_rules.language.codegen import COUNT_DIGITS, Code, Generator, vari
 from velocheck_rules.language.tree import Node
 from velocheck_rules.parts import Verdict
 from velocheck_rules.times import format_time
-from velocheck_rules.values import Number, Value
+from velocheck_rules.values import DECISIONS, Number, Value
 
 _BITS = {"review": 1, "challenge": 2, "block": 4, "allow": 8}
-_DECISIONS = ("allow", "review", *["challenge"] * 2, *["block"] * 4)
+_BY_BITS = ("allow", "review", *["challenge"] * 2, *["block"] * 4)
 """The decision for each combination of _BITS that lacks `allow`."""
-_BY_SEVERITY = ("allow", "review", "challenge", "block")
 _COUNTS = ("count", "distinct")
 _MOST_POINTS = 10**14 - 1
 _NULL = Code("None", ("False",))
@@ -121,7 +120,7 @@ class _Writer:
         standing = f"[each for each in additions if each[0] in {out.constant(finals)}]" if finals else "[]"
         out.add(f"if actions >= {_BITS['allow']}: actions, additions = finals, {standing}")
         mildest = self._declared.settings.on_failure if self._degraded else "allow"
-        decisions = out.constant(tuple(max(decision, mildest, key=_BY_SEVERITY.index) for decision in _DECISIONS))
+        decisions = out.constant(tuple(max(decision, mildest, key=DECISIONS.index) for decision in _BY_BITS))
         values = "".join(f"{out.known[feature.reference].text}, " for feature in stage.shown)
         parts = f"{decisions}[actions], score, fired, shadow, ({values}), additions, {'points' if has_points else None}"
         out.add(f"return {out.constant(partial(tuple.__new__, Verdict))}(({parts}))")

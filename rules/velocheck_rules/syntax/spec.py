@@ -15,7 +15,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Fiel
 from velocheck_rules.diagnostics import quoted
 from velocheck_rules.language.numbers import tidy
 from velocheck_rules.times import DAY_MS, parse_duration
-from velocheck_rules.values import Number, Type
+from velocheck_rules.values import Decision, Number, Type
 
 SCHEMA_FILE = Path(__file__).parents[1] / "rules.schema.json"
 MAX_DURATION_MS = 400 * DAY_MS
@@ -123,7 +123,6 @@ Declared = Literal["string", "number", "bool", "time", "ip"]
 RuleId = Annotated[str, PlainValidator(_rule_id), WithJsonSchema({"type": ["string", "integer"]})]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Version = Annotated[Literal["1"], WithJsonSchema({"const": 1})]
-Action = Literal["allow", "review", "challenge", "block"]
 Exact = Literal["count", "sum", "avg", "min", "max", "stddev", "distinct", "first", "last"]
 Sketch = Literal["approx_distinct", "approx_frequency", "approx_seen", "approx_percentile", "first_seen"]
 
@@ -141,7 +140,7 @@ class SettingsSpec(Spec):
         default_factory=int, description="How long the archive keeps what it receives. Without this, there is none."
     )
     deadline: Span = Field("100ms", validate_default=True, description="The longest wait for Redis.")
-    on_failure: Action = Field("allow", description="The mildest decision that a degraded answer may give.")
+    on_failure: Decision = Field("allow", description="The mildest decision that a degraded answer may give.")
     decimals: dict[str, Annotated[int, Field(ge=0, le=18)]] = Field(
         default_factory=dict, description="For amount_minor: the decimal places of currencies, where not ISO 4217's."
     )
@@ -231,7 +230,7 @@ class RolloutSpec(Spec):
 class RuleSpec(Spec):
     id: RuleId
     when: Text = Field(description="The rule fires when this is true.")
-    action: Action | None = None
+    action: Decision | None = None
     score: Points | None = Field(None, description="Added to the transaction's score.")
     reason: Text | None = Field(None, description="Given with the answer; {name} is filled in.")
     description: Text | None = None

@@ -5,8 +5,9 @@ import sqlalchemy as sa
 from velocheck.archive import index, schema
 from velocheck.archive.database import Database, get_state, set_state
 from velocheck.archive.schema import BY_WEEK, JUMPS_MS, SPAN_MS, WEEK_US
+from velocheck_rules import DAY_MS
 
-GRACE_MS = 86_400_000
+GRACE_MS = DAY_MS
 """A shorter `keep_archive` deletes nothing until no server has asked for a longer one for this long."""
 _STEP = 2000
 

@@ -16,10 +16,12 @@ from sqlalchemy import (
     Table,
 )
 
+from velocheck_rules import DAY_MS
+
 REVISION = "1"
-WEEK_US = 7 * 86_400_000_000
+WEEK_US = 7 * DAY_MS * 1000
 SPAN_MS = 600_000
-JUMPS_MS = 86_400_000
+JUMPS_MS = DAY_MS
 CHUNK = 63
 """How many neighbouring entries one row of `terms` covers: the bits of a positive 64-bit number."""
 

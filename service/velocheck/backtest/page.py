@@ -7,8 +7,9 @@ from typing import NamedTuple
 import jinja2
 
 from velocheck.backtest import tables
-from velocheck.backtest.report import DECISIONS, CurvePoint, Period, Report
+from velocheck.backtest.report import CurvePoint, Period, Report
 from velocheck.backtest.tally import LISTED_DIFFERENCES
+from velocheck_rules import DECISIONS
 
 WIDTH = 840
 _MOST_POINTS = 1000

@@ -4,8 +4,6 @@ import msgspec
 
 from velocheck.answers import Number
 
-DECISIONS = ("allow", "review", "challenge", "block")
-
 
 class Catch(msgspec.Struct):
     """How some transactions stand to the labels. Those with no label count neither way."""

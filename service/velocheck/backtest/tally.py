@@ -10,7 +10,6 @@ from velocheck.answers import Answer, FeedbackReceipt, Hit, Number
 from velocheck.backtest.columns import Field
 from velocheck.backtest.recording import Recording, Row
 from velocheck.backtest.report import (
-    DECISIONS,
     Catch,
     Change,
     Comparison,
@@ -22,7 +21,7 @@ from velocheck.backtest.report import (
     RuleReport,
     Side,
 )
-from velocheck_rules import RuleSet, format_time, parse_duration
+from velocheck_rules import DECISIONS, RuleSet, format_time, parse_duration
 
 LISTED_DIFFERENCES = 1000
 _MOST_PERIODS = 200

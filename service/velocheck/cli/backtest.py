@@ -18,6 +18,7 @@ from velocheck.cli.options import (
     check_report_name,
     find_rules,
     load_rules,
+    read_duration,
     say,
 )
 
@@ -74,8 +75,8 @@ def command(
     from velocheck.backtest.run import Backtest, backtest
     from velocheck.backtest.terminal import print_report
 
-    label_delay_ms = reading.read_duration(label_delay, "--label-delay")
-    hop_ms = None if compare_hop is None else reading.read_duration(compare_hop, "--compare-hop")
+    label_delay_ms = read_duration(label_delay, "--label-delay")
+    hop_ms = None if compare_hop is None else read_duration(compare_hop, "--compare-hop")
     if hop_ms == 0:
         raise typer.BadParameter("the step must be longer than 0", param_hint="--compare-hop")
     if out and out.suffix.lower() not in FORMATS:

@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from velocheck.cli.attach import archive_to_feed, redis_url, stop_on_signal, webhook_endpoint
-from velocheck.cli.options import DEFAULT_NAMESPACE, Archive, Data, Namespace, Redis, Rules, fail, find_rules, say
+from velocheck.cli.options import (
+    DEFAULT_NAMESPACE,
+    Archive,
+    Data,
+    Namespace,
+    Redis,
+    Rules,
+    fail,
+    find_rules,
+    read_duration,
+    say,
+)
 
 if TYPE_CHECKING:
     from velocheck.kafka.settings import Settings
@@ -48,7 +59,7 @@ def command(
     from velocheck.kafka.settings import KafkaFault, Settings, read_properties
     from velocheck.logs import configure_logs
     from velocheck.server.reload import Watcher
-    from velocheck_rules import RuleError, parse_duration
+    from velocheck_rules import RuleError
 
     if find_spec("confluent_kafka") is None:
         fail("consume needs the kafka extra: pip install 'velocheck[kafka]'")
@@ -62,7 +73,7 @@ def command(
             decisions=decisions,
             receipts=receipts,
             dead_letters=dead_letters,
-            checkpoint_s=parse_duration(checkpoint) / 1000,
+            checkpoint_s=read_duration(checkpoint, "--checkpoint") / 1000,
             properties=read_properties(kafka_config) if kafka_config else {},
         )
     except KafkaFault as fault:

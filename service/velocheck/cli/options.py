@@ -79,6 +79,15 @@ def fail(message: str) -> NoReturn:
     raise typer.Exit(1)
 
 
+def read_duration(text: str, flag: str) -> int:
+    from velocheck_rules import parse_duration
+
+    try:
+        return 0 if text == "0" else parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=flag) from None
+
+
 def read_period(start: str | None, end: str | None) -> tuple[int | None, int | None]:
     from velocheck.times import parse_bound
 

@@ -176,15 +176,6 @@ def choose_source(
     return replace(source, from_ms=from_ms, to_ms=to_ms, events={name: Path(file) for name, file in events.items()})
 
 
-def read_duration(text: str, flag: str) -> int:
-    from velocheck_rules import parse_duration
-
-    try:
-        return 0 if text == "0" else parse_duration(text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint=flag) from None
-
-
 def _meanings(values: list[str]) -> dict[str, dict[str, str]]:
     meanings: dict[str, dict[str, str]] = {}
     for given in values:

@@ -18,6 +18,7 @@ from velocheck.cli.options import (
     Rules,
     fail,
     find_rules,
+    read_duration,
     say,
 )
 
@@ -129,12 +130,7 @@ def command(
 
 
 def _seconds(duration: str, option: str, least: int) -> float:
-    from velocheck_rules import parse_duration
-
-    try:
-        seconds = 0 if duration == "0" else parse_duration(duration) / 1000
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint=option) from None
+    seconds = read_duration(duration, option) / 1000
     if not least <= seconds <= 3600:
         raise typer.BadParameter(f"it must be from {least}s to 1h", param_hint=option)
     return seconds

@@ -20,6 +20,7 @@ from velocheck.cli.options import (
     fail,
     find_rules,
     load_rules,
+    read_duration,
     say,
 )
 
@@ -87,7 +88,7 @@ def run(context: typer.Context, needs: list[str]) -> None:
     from velocheck_rules import RuleError
 
     out, report, rules = (given[name] and Path(given[name]) for name in ("out", "report", "rules"))
-    label_delay_ms = reading.read_duration(given["label_delay"], "--label-delay")
+    label_delay_ms = read_duration(given["label_delay"], "--label-delay")
     check_report_name(report)
     if report and report.resolve().is_relative_to(out.resolve()):
         raise typer.BadParameter(

@@ -10,10 +10,9 @@ import msgspec
 from velocheck.engine import Engine
 from velocheck.metrics.tally import BINS_PER_DOUBLING, SLO_SECONDS
 from velocheck.stats import SPANS, Span
-from velocheck_rules import format_time
+from velocheck_rules import DECISIONS, format_time
 from velocheck_state.decisions.counters import Counters
 
-DECISIONS = ("allow", "review", "challenge", "block")
 _BUCKETS_PER_TURN = 4
 
 _Counts = defaultdict[str, Counter[str]]

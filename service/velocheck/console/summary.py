@@ -9,10 +9,9 @@ from typing import Any
 import msgspec
 
 from velocheck.answers import Number, Shown
-from velocheck.console.overview import DECISIONS
 from velocheck.engine.admin.decisions import Found
 from velocheck.engine.records.archived import Archived
-from velocheck_rules import format_time
+from velocheck_rules import DECISIONS, format_time
 
 MAX_PAYMENTS = 1000
 _PAGE, _MAX_PAGES, _BARS, _MOST_SHARED = 100, 12, 48, 20

@@ -35,14 +35,14 @@ from velocheck.engine.scoring.pipeline import Pipeline
 from velocheck.errors import Problem, overloaded
 from velocheck.payloads import by_name
 from velocheck.times import Clock, now_ms
-from velocheck_rules import RuleSet, format_time
+from velocheck_rules import DAY_MS, RuleSet, format_time
 from velocheck_state import Keys, State
 from velocheck_state import Record as StoredRecord
 from velocheck_state.link import Unavailable, connect
 
 Body = Mapping[str, Any]
 MAX_OPEN_REPORTS = 512
-_REPLAY_SLACK_MS = 30 * 86_400_000
+_REPLAY_SLACK_MS = 30 * DAY_MS
 _DRAIN_PATIENCE_S = 5.0
 
 log = logging.getLogger("velocheck.engine.programs")

@@ -9,13 +9,11 @@ from velocheck.engine.parsing import MAX_STRING
 from velocheck.engine.records.archived import Search
 from velocheck.errors import bad_field
 from velocheck.times import parse_bound
+from velocheck_rules import Decision
 
 Text = Annotated[str, Field(min_length=1, max_length=MAX_STRING)]
 Limit = Annotated[int, Field(ge=1, le=1000)]
 Cursor = Annotated[str | None, Field(description="From the page before.")]
-
-
-_Decision = Literal["allow", "review", "challenge", "block"]
 
 
 class Parameters(BaseModel):
@@ -38,8 +36,8 @@ class InPeriod(Parameters):
 class Filters(InPeriod):
     card_id: Text | None = None
     merchant_id: Text | None = None
-    decision: Annotated[_Decision | None, Field(description="That of the rules.")] = None
-    told: Annotated[_Decision | None, Field(description="What the caller was told, even during an outage.")] = None
+    decision: Annotated[Decision | None, Field(description="That of the rules.")] = None
+    told: Annotated[Decision | None, Field(description="What the caller was told, even during an outage.")] = None
     rule: Annotated[Text | None, Field(description="The id of a rule that fired.")] = None
     label: Annotated[Literal["fraud", "fine", "none", "any"] | None, Field(description="`any` is not `none`.")] = None
     field: Annotated[list[Text], Field(max_length=16, description="Any declared field, each with a `value`.")] = []

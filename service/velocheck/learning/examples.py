@@ -10,10 +10,10 @@ from velocheck.answers import to_json
 from velocheck.backtest.recording import Moment, Recording
 from velocheck.learning.candidates import Candidate
 from velocheck.learning.payments import Ints, Payments
-from velocheck_rules import RuleSet, format_duration, format_time
+from velocheck_rules import DAY_MS, RuleSet, format_duration, format_time
 
 MOST_STEPS, _TRIED = 200, 40
-_MONDAY_MS, _WEEK_MS = 1_736_121_600_000, 7 * 86_400_000
+_MONDAY_MS, _WEEK_MS = 1_736_121_600_000, 7 * DAY_MS
 
 
 class Example(NamedTuple):

@@ -14,8 +14,7 @@ from velocheck.backtest.report import CurvePoint, Period
 from velocheck.learning.payments import Bools, Floats
 from velocheck.learning.present import stops
 from velocheck.learning.report import BetterThreshold, Estimate, Figures, IdleRule, NewRule
-from velocheck_rules import RuleSet, format_time
-from velocheck_rules.times import DAY_MS
+from velocheck_rules import DAY_MS, RuleSet, format_time
 
 _RESAMPLES = 400
 KINDS_OF_FRAUD = ("caught now", "newly caught", "missed")

@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from velocheck.learning.candidates import LONGEST_MS
-from velocheck_rules import format_duration
-from velocheck_rules.times import DAY_MS
+from velocheck_rules import DAY_MS, format_duration
 
 _JUDGED_SHARE, _WARM_UP_SHARE = 0.18, 0.6
 _HOUR_MS = 3_600_000

@@ -28,8 +28,7 @@ from velocheck.learning.sample import Sample, draw, gather
 from velocheck.learning.search import FEWEST_FRAUDS, Search
 from velocheck.learning.writing import MODEL, MODEL_FILE, Suggestion
 from velocheck.ruletests import read_tests, run_cases
-from velocheck_rules import RuleSet, format_time, load, load_sources
-from velocheck_rules.times import DAY_MS
+from velocheck_rules import DAY_MS, RuleSet, format_time, load, load_sources
 from velocheck_state.embedded import EmbeddedRedis
 from velocheck_tabular import FileError
 

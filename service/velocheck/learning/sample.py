@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from velocheck.learning.candidates import Candidate, Column
 from velocheck.learning.payments import Bools, Floats, Ints, Payments
+from velocheck_rules import DAY_MS
 
 MOST_GOOD, MOST_FRAUDS = 300_000, 50_000
 
@@ -44,5 +45,5 @@ def gather(
             candidates.append(candidate)
             columns.append(values.astype(np.float32))
         advance(1)
-    is_fraud, days = payments.labels[rows] == 1, payments.times[rows] // 86_400_000
+    is_fraud, days = payments.labels[rows] == 1, payments.times[rows] // DAY_MS
     return Sample(rows, is_fraud, weights, days, candidates, np.array(columns, np.float32).reshape(-1, len(rows)))

@@ -1,8 +1,9 @@
 """Every metric's name, meaning and labels."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from velocheck.metrics.tally import HISTOGRAM_EDGES_S
+from velocheck_rules import Decision
 
 
 class Family(NamedTuple):
@@ -31,7 +32,7 @@ DECISIONS = _counter(
     "decisions",
     "Transactions decided, not counting duplicates.",
     "decision",
-    known=("allow", "review", "challenge", "block"),
+    known=get_args(Decision),
 )
 RULE_HITS = _counter("rule_hits", "Times that a rule fired.", "rule", "mode")
 FIELD_VALUES = _counter("field_values", "Transactions in which a field was given, or missing.", "field", "state")

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from velocheck_rules.syntax.spec import Action, Duration, Names, Spec, Text
+from velocheck_rules import Decision
+from velocheck_rules.syntax.spec import Duration, Names, Spec, Text
 
 MAX_REQUESTS = 100_000
 
@@ -48,7 +49,7 @@ class FeedbackSpec(Spec):
 
 
 class ExpectSpec(Spec):
-    decision: Action | None = None
+    decision: Decision | None = None
     score: Any = None
     rules: Names | None = None
     shadow: Names | None = None

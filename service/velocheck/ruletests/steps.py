@@ -13,11 +13,10 @@ from velocheck.payloads import Flat, by_name
 from velocheck.ruletests.cases import Expectation, Request
 from velocheck.ruletests.spec import MAX_REQUESTS, ExpectSpec, FeedbackSpec, StepSpec
 from velocheck.ruletests.values import is_known, read_expected, read_fields, read_value
-from velocheck_rules import RuleSet, format_duration, format_time
+from velocheck_rules import DAY_MS, RuleSet, format_duration, format_time
 from velocheck_rules.diagnostics import quoted, suggest
 from velocheck_rules.syntax.documents import Item, Report
 from velocheck_rules.syntax.validation import read
-from velocheck_rules.times import DAY_MS
 
 _MAX_YEARS = 100
 

@@ -9,10 +9,10 @@ import msgpack
 import msgspec
 
 from velocheck_state import scripts
-from velocheck_state.constants import FINAL
+from velocheck_state.constants import DAY_MS, FINAL
 from velocheck_state.link import Link
 
-PENDING_MS = 86_400_000
+PENDING_MS = DAY_MS
 """How long a pending record lasts at least, so that an outage longer than `keep_decisions` does not forget it."""
 _HEADER = struct.Struct("<cqI")
 _FINAL = struct.Struct("<cqII")

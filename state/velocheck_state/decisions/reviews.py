@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
-from velocheck_state.constants import ID_CHARS, REVIEW_MS
+from velocheck_state.constants import DAY_MS, ID_CHARS, REVIEW_MS
 from velocheck_state.keys import LONGEST_MS, Keys
 from velocheck_state.link import Link
 
 REVIEW_CAP = 10_000
 _STEP = 100
-_DROPPED_MS = 7 * 86_400_000
+_DROPPED_MS = 7 * DAY_MS
 
 
 class Waiting(NamedTuple):

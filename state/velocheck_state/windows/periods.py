@@ -7,14 +7,15 @@ back has 25 hours, the repeated hour is one period of `1h`, and each pass throug
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-_DAY_MS = 86_400_000
+from velocheck_state.constants import DAY_MS
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MONDAY_MS = 4 * _DAY_MS
+_MONDAY_MS = 4 * DAY_MS
 _MILLISECOND = timedelta(milliseconds=1)
 
 
 def _start_of_month(year: int, month: int) -> int:
-    return (date(year + month // 13, (month - 1) % 12 + 1, 1) - _EPOCH.date()).days * _DAY_MS
+    return (date(year + month // 13, (month - 1) % 12 + 1, 1) - _EPOCH.date()).days * DAY_MS
 
 
 class Periods:

@@ -24,11 +24,11 @@ from velocheck_loadtest.bench.lab import Lab, score_all
 from velocheck_loadtest.bench.open_loop import P50, P99, P999, compare_latencies, drive, latencies, summarise
 from velocheck_loadtest.bench.sides import REDIS_CPU, SERVER_CPU, Side
 from velocheck_loadtest.bench.space import KEYS
-from velocheck_loadtest.bench.workloads import DAY_MS, MONTH_MS
+from velocheck_loadtest.bench.workloads import MONTH_MS
 from velocheck_loadtest.postgres import Postgres
 from velocheck_loadtest.processes import LOOPBACK, RunError, free_ports
 from velocheck_loadtest.traffic import payments
-from velocheck_rules import load
+from velocheck_rules import DAY_MS, load
 
 _OFF = "no archive"
 

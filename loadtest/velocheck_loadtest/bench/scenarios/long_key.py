@@ -14,9 +14,9 @@ from velocheck_loadtest.bench.figures import Outcome, Table, Target, ratios
 from velocheck_loadtest.bench.lab import Lab, Store, batches, exact, score_all
 from velocheck_loadtest.bench.peers import textbook
 from velocheck_loadtest.bench.sides import VELOCHECK, info
-from velocheck_loadtest.bench.workloads import DAY_MS, MONTH_MS, WINDOWS
+from velocheck_loadtest.bench.workloads import MONTH_MS, WINDOWS
 from velocheck_loadtest.processes import RunError
-from velocheck_rules import RuleSet, load, parse_duration
+from velocheck_rules import DAY_MS, RuleSet, load, parse_duration
 
 _HISTORIES = 2
 """Each event is in a history of amounts, and in a count of the payments not labelled as fraud."""

@@ -11,12 +11,12 @@ from velocheck.engine.parsing import read_field, read_string
 from velocheck.engine.records.notes import ListNote, Notes
 from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.errors import Problem, bad_field
-from velocheck_rules import format_time
+from velocheck_rules import DAY_MS, format_time
 from velocheck_state import Change, Entry, Lists
 
 MAX_ENTRIES = 10_000
 _MAX_SCANS, _AT_ONCE = 50, 100
-_LONGEST_MS = 36_500 * 86_400_000
+_LONGEST_MS = 36_500 * DAY_MS
 
 
 def shown(entry: Entry) -> ListEntry:

@@ -14,7 +14,7 @@ from velocheck.engine.records.archived import ArchiveAccess, ArchiveAway, Archiv
 from velocheck.engine.records.facts import FinalRecord
 from velocheck.engine.rulesets.active import ActiveRules
 from velocheck.reports import AuditPage, Jump, Period, RulesReport
-from velocheck_rules.times import DAY_MS
+from velocheck_rules import DAY_MS
 from velocheck_state import State, id_digest, short_id
 from velocheck_state.keys import digest_in
 
