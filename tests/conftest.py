@@ -3,6 +3,7 @@
 Tests keep apart by namespace on the servers that the session shares, and do them no harm.
 """
 
+import os
 from contextlib import ExitStack
 from functools import cache
 
@@ -15,6 +16,8 @@ from velocheck_loadtest.postgres import Postgres, find_binaries
 # Every run tries the same examples. To look for new ones, give `--hypothesis-profile default`.
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
+# The tests start hundreds of processes, and each would compile all that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def pytest_addoption(parser):

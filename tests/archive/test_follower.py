@@ -41,6 +41,7 @@ async def test_three_followers_copy_each_payment_and_report_once(any_redis_url, 
 
 
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
+@pytest.mark.slow
 async def test_a_database_that_is_away_shows_as_lag_and_degrades_nothing(redis_url, own_postgres, fault):
     database = own_postgres.new_database()
     async with archiving(RULESET, redis_url, database) as engine:

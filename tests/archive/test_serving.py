@@ -3,6 +3,7 @@
 import json
 
 import psutil
+import pytest
 
 from support.service import Service, eventually, fresh, velocheck
 
@@ -19,6 +20,7 @@ def follower_of(service):
     return next((child for child in parent.children() if child.nice() > parent.nice()), None)
 
 
+@pytest.mark.slow
 def test_the_embedded_archive_outlasts_its_follower_and_the_commands_find_it():
     with Service(RULES) as service:
         assert service.http.get("/v1/decisions/none").status_code == 404
@@ -55,6 +57,7 @@ def test_with_an_outside_redis_it_says_that_it_has_no_archive(redis_url):
         assert service.get("/v1/decisions", field="amount", value=service.score(amount=7) and 7)["decisions"]
 
 
+@pytest.mark.slow
 def test_it_starts_while_the_database_is_away_and_never_logs_the_password(redis_url, own_postgres):
     database = own_postgres.new_database().replace("@", ":hunter2@")
     own_postgres.kill()

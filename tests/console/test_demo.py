@@ -40,6 +40,7 @@ def demo(tmp_path_factory):
         os.killpg(process.pid, 0)
 
 
+@pytest.mark.slow
 def test_the_demo_has_a_past_and_keeps_going(demo):
     def get(route):
         return httpx.get(f"{demo.url}v1/{route}", trust_env=False, timeout=60).json()
@@ -54,6 +55,7 @@ def test_the_demo_has_a_past_and_keeps_going(demo):
     eventually(lambda: get("stats")["latency"]["count"] > stats["latency"]["count"])
 
 
+@pytest.mark.slow
 def test_an_analyst_finds_a_burst_resolves_a_review_and_sees_an_edit_take_effect(demo, page, expect):
     page.goto(f"{demo.url}#/overview?span=1h")
     expect(page.get_by_role("region", name="Heavy hitters")).to_contain_text("merchant-")
@@ -89,6 +91,7 @@ def test_an_analyst_finds_a_burst_resolves_a_review_and_sees_an_edit_take_effect
     expect(page.get_by_role("row").filter(has_text="everything").first).to_contain_text(re.compile("challenge|block"))
 
 
+@pytest.mark.slow
 def test_a_closed_terminal_stops_the_demo(tmp_path):
     with subprocess.Popen(
         [*with_hangup(signal.SIG_DFL), "demo", "--port", str(free_port())],

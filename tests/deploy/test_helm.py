@@ -69,6 +69,7 @@ def test_the_optional_objects_scale_scrape_and_alert():
     assert objects["PrometheusRule"]["spec"] == YAML(typ="safe").load(CHART.parent / "alerts.yaml")
 
 
+@pytest.mark.slow
 def test_the_rendered_pod_scores_follows_its_config_map_and_drains(redis_url, tmp_path):
     settings = [f"redis={redis_url}", f"archive=sqlite:///{tmp_path}/a.sqlite", f"namespace={fresh()}"]
     objects = render(*settings, "drainDelaySeconds=6", "namedKeysSecret=people")

@@ -17,6 +17,7 @@ rules: [{id: large, when: amount > 1000, action: review}]
 """
 
 
+@pytest.mark.slow
 def test_during_the_drain_delay_it_is_not_ready_and_still_takes_new_connections():
     with Service(RULES, "--drain-delay", "8s", grpc=True) as service, grpc_client.channel(service) as channel:
         assert [service.http.head(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]

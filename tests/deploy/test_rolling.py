@@ -10,6 +10,7 @@ pytestmark = pytest.mark.skipif(find_nginx() is None, reason="nginx is not insta
 
 
 @pytest.mark.parametrize(("delay", "failures"), [("5s", {None}), ("0s", {None, "HTTP 502"})])
+@pytest.mark.slow
 def test_a_rolling_deploy_harms_no_payment_if_servers_drain(in_memory_url, tmp_path, delay, failures):
     rules = {
         "features": COUNTER,

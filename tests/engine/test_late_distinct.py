@@ -15,6 +15,7 @@ SESSION = rules(
 
 
 @pytest.mark.parametrize("arrival", ["in order", "after a later event", "backwards"])
+@pytest.mark.slow
 async def test_the_commands_for_a_late_event_are_few_however_the_others_came(tmp_path, arrival):
     rng = random.Random(1)
     events = [(at * SECOND // 2, f"d{rng.randrange(5000)}") for at in range(6000)]

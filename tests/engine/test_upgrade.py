@@ -50,6 +50,7 @@ async def entity_types(engine):
 
 
 @pytest.mark.parametrize("suite", FIRST_SUITES)
+@pytest.mark.slow
 async def test_windows_agree_with_a_scan_across_a_rolling_upgrade(old, url, suite):
     rng, name, features = random.Random(5), namespace(), FIRST_SUITES[suite]
     ruleset, steps = ruleset_for(features), steps_for(rng, features, 1000, silences=(300, 400, 280, 20, 1, 0, 0))

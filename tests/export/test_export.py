@@ -171,6 +171,7 @@ async def test_it_never_overwrites_what_is_not_its_own(log, tmp_path):
         await log.export(out)
 
 
+@pytest.mark.slow
 def test_follow_finds_the_embedded_server_and_survives_a_kill(tmp_path):
     out, data = tmp_path / "d.jsonl", tmp_path / "data"
     missing = velocheck("export", out, "--data", data)

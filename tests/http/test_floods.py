@@ -100,6 +100,7 @@ def test_many_connections_that_pipeline_and_never_read_share_one_bound(service, 
 @pytest.mark.parametrize(
     ("count", "padding"), [(1000, "x" * 4050), (1000, TINY_VALUES[:1350]), (69, TINY_VALUES)], ids=range(3)
 )
+@pytest.mark.slow
 def test_eight_full_batches_at_once_are_all_answered_in_order(service, count, padding):
     bodies = [batch(count, card_id=fresh(), padding=padding) for _ in range(8)]
     assert 4_100_000 < len(bodies[0]) <= 4 << 20

@@ -177,6 +177,7 @@ def test_a_message_with_no_time_is_scored_at_its_arrival(running):
     assert running.score(payment(), timestamp=-1)["timestamp"] > "2026"
 
 
+@pytest.mark.slow
 def test_with_the_brokers_away_it_stops_before_it_would_be_killed(redis, tmp_path):
     with Pipeline(MockKafka(), tmp_path, redis.url) as pipeline:
         (tmp_path / "kafka.properties").write_text("")  # A commit then waits for the default session of 45 s.
@@ -271,6 +272,7 @@ def test_a_saved_rule_file_takes_effect(running):
     assert eventually(lambda: running.score(payment(amount=501))["decision"] == "review")
 
 
+@pytest.mark.slow
 def test_a_crash_replays_from_the_checkpoint_and_counts_nothing_twice(kafka, redis_url, tmp_path):
     with Pipeline(kafka, tmp_path, redis_url) as pipeline:
         topics, late = pipeline.topics, payment()

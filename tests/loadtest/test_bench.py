@@ -94,6 +94,7 @@ def test_the_report_fills_a_place_for_every_scenario_and_judges_by_the_median(tm
     assert [ElementTree.parse(plot).getroot().tag[-3:] for plot in tmp_path.glob("*.svg")] == ["svg", "svg"]
 
 
+@pytest.mark.slow
 def test_a_scenario_survives_the_failure_of_another_and_joins_earlier_results(tmp_path):
     results = tmp_path / "results.json"
     results.write_bytes(msgspec.json.encode({"soak": Entry(Outcome("earlier"), "a box", "today", 1, False)}))
@@ -108,6 +109,7 @@ def test_a_scenario_survives_the_failure_of_another_and_joins_earlier_results(tm
 
 
 @needs_wrk
+@pytest.mark.slow
 def test_the_rate_is_compared_with_the_code_of_another_checkout(tmp_path):
     for folder in ("service", "rules", "state", "loadtest"):
         shutil.copytree(PAGE.parents[1] / folder, tmp_path / folder)

@@ -81,6 +81,7 @@ def test_a_bad_file_is_named_before_anything_is_sent(file, text, cause):
 
 
 @pytest.mark.parametrize("grpc", [False, True])
+@pytest.mark.slow
 def test_it_warms_the_store_sends_the_payloads_with_reports_and_names_null_features(file, grpc):
     with Service(RULES, grpc=grpc) as service:
         target = ["--grpc", "--url", f"http://127.0.0.1:{service.grpc_port}"] if grpc else ["--url", service.url]

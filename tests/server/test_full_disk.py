@@ -49,6 +49,7 @@ def errors(service):
     return "\n".join(line["message"] for line in lines if line["level"] == "error")
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_loud_while_it_lasts_and_loses_nothing_once_freed(service):
     fill_disk(service)
     eventually(lambda: "cannot write" in errors(service) and "File too large" in errors(service), timeout=15)
@@ -60,6 +61,7 @@ def test_a_full_disk_is_loud_while_it_lasts_and_loses_nothing_once_freed(service
     assert service.start().score(card_id="c")["features"]["n"] == 3
 
 
+@pytest.mark.slow
 def test_a_stop_on_a_full_disk_fails_and_says_what_was_lost(service):
     fill_disk(service)
     assert service.stop() == 1

@@ -163,6 +163,7 @@ def test_a_worker_is_replaced_and_ready_while_redis_is_frozen():
         assert len(service.get("/v1/decisions", card_id="c")["decisions"]) == 1
 
 
+@pytest.mark.slow
 def test_a_frozen_worker_is_replaced_and_its_callers_do_not_hang(service):
     restarts = metric(service, "worker_restarts_total")
     connections = [socket.create_connection(("127.0.0.1", service.port), timeout=20) for _ in range(30)]
@@ -195,6 +196,7 @@ def test_a_frozen_worker_is_replaced_and_its_callers_do_not_hang(service):
         connection.close()
 
 
+@pytest.mark.slow
 def test_a_stop_that_drops_queued_events_fails(tmp_path):
     with RedisServer(tmp_path) as redis, Service(RULES, "--redis", redis.url) as service:
         redis.kill()
@@ -204,6 +206,7 @@ def test_a_stop_that_drops_queued_events_fails(tmp_path):
 
 
 @pytest.mark.parametrize("how", ["SIGTERM", "Ctrl-C"])
+@pytest.mark.slow
 def test_stopping_answers_all_that_it_counted(how):
     with Service(RULES, "--workers", 2) as service:
         card, answered, folder = fresh(), [], metrics_folder(service)

@@ -122,6 +122,7 @@ async def test_a_cold_start_at_full_rate_raises_no_storm(default, redis_url, opt
     assert outcome.ordinary.share < 0.01
 
 
+@pytest.mark.slow
 def test_the_manuals_commands_work(tmp_path):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/shipped-rules.md").read_text(), re.S)
     script = "".join(blocks).replace("--seed 2027", "--days 1 --per-day 100")

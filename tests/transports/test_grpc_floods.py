@@ -45,6 +45,7 @@ async def others_are_served(service, stub):
     assert (await asyncio.to_thread(service.score))["decision"] == "allow"
 
 
+@pytest.mark.slow
 async def test_streams_that_write_faster_than_they_are_answered_are_held_back(service, stub):
     async def flood():
         card = fresh()
@@ -60,6 +61,7 @@ async def test_streams_that_write_faster_than_they_are_answered_are_held_back(se
     assert answered == (list(range(1, 301)),) * 32
 
 
+@pytest.mark.slow
 async def test_full_requests_past_the_shared_bound_end_their_streams_and_the_rest_are_answered(service, stub):
     async def send(message):
         try:
