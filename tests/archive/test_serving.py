@@ -40,6 +40,7 @@ def test_the_embedded_archive_outlasts_its_follower_and_the_commands_find_it():
         assert "2 transactions" in velocheck("backtest", cwd=service.home).stdout
 
 
+@pytest.mark.slow
 def test_a_reload_turns_the_archive_on():
     with Service(RULES.replace(", keep_archive: 400d", "")) as service:
         assert service.http.get("/v1/reports/rules").status_code == 404

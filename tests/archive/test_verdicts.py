@@ -22,6 +22,7 @@ def marking(label):
     return {"undo_to": "none"} if label == "none" else {"fraud": label == "fraud"}
 
 
+@pytest.mark.slow
 async def test_labels_queue_searches_and_windows_follow_a_model(redis_url, database):
     rng, bodies = random.Random(1), [payment(at, amount) for at, amount in enumerate([500, 500, 5] * 30)]
     labels = dict.fromkeys((body["id"] for body in bodies), "none")

@@ -7,8 +7,6 @@ import pytest
 from support.engines import DAY, HOUR, MINUTE, SECOND, keys_of, payment, rules, running
 from support.streams import OTHERS, SUITES, check, every_aggregate, ruleset_for, steps_for
 
-SEEDS = [0, pytest.param(1, marks=pytest.mark.slow)]
-
 
 async def compare(url, features, seed, count, check_share, **options):
     """Returns how many values were compared, and the most fields that a tree's hash had at the end."""
@@ -21,7 +19,7 @@ async def compare(url, features, seed, count, check_share, **options):
     return check(rng, features, steps, results, check_share), nodes
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("suite", SUITES)
 async def test_windows_agree_with_a_scan_of_every_event(redis_url, suite, seed):
     compared, _ = await compare(redis_url, SUITES[suite], seed, 1200, check_share=0.03)
@@ -43,7 +41,8 @@ async def test_they_agree_on_a_key_whose_tree_has_three_levels_and_is_being_trim
     assert compared > 100 and 15 * 15 < nodes < 15_300 / 47 * 1.1
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 async def test_distinct_agrees_on_a_key_with_thousands_of_events_within_late(redis_url, seed):
     windows = (*OTHERS, ("last", 30 * MINUTE, 2500), ("sliding", 10 * MINUTE, 0), ("sliding", 10 * MINUTE, 5 * MINUTE))
     features = [feature for feature in every_aggregate(*windows, aggs=["distinct"]) if feature.window[0] != "every"]

@@ -44,6 +44,7 @@ def traffic(rng, count):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 async def test_totals_are_exact_through_late_events_labels_and_trimming(redis_url, seed):
     rng, steps, events, wanted, standing = random.Random(seed), [], [], [], []
     for t, amount in traffic(rng, 4000):

@@ -58,6 +58,7 @@ async def test_a_worker_that_was_out_of_touch_learns_of_a_longer_window_before_i
             assert (await long.score(payment(12 * DAY))).features == {"n": 13}
 
 
+@pytest.mark.slow
 async def test_another_worker_logs_and_queues_what_a_dead_one_answered(url):
     name, ruleset = namespace(), rules(COUNT, REVIEW)
     bodies = [payment(0, amount) for amount in (1, 500)]
@@ -183,6 +184,7 @@ async def test_a_redis_that_comes_back_with_older_data_is_loud(redis, caplog):
     assert "of its latest writes" in caplog.text
 
 
+@pytest.mark.slow
 async def test_a_review_that_is_marked_after_keep_decisions_can_be_read_and_corrected(url):
     async with running(rules(COUNT, REVIEW, keep_decisions="1500ms"), url) as engine:
         review, plain = payment(0, 500), payment()

@@ -13,6 +13,7 @@ def cluster(request, tmp_path_factory):
         yield cluster
 
 
+@pytest.mark.slow
 async def test_values_stay_exact_while_slots_migrate(cluster, audit):
     async with audit.engine(cluster.url) as engine:
         assert not any(await audit.send(engine, 250))

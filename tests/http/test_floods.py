@@ -185,6 +185,7 @@ def test_a_client_that_reads_nothing_is_served_no_further_until_it_does(service,
 
 
 @long_answers
+@pytest.mark.slow
 def test_a_long_answer_is_sent_as_it_is_made_and_waits_for_its_reader(service, connect):
     note = "x" * 1000
     with Growth.of_worker(service, most=70):

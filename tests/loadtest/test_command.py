@@ -28,6 +28,7 @@ def service():
         yield running
 
 
+@pytest.mark.slow
 def test_a_stall_delays_every_request_that_fell_due_during_it_and_exits_1():
     def stall_once(serial):
         if serial == 20:
@@ -79,6 +80,7 @@ def test_without_a_url_it_loads_a_private_server_whatever_the_environment_says(t
     assert [path.name for path in tmp_path.iterdir()] == ["rules"]
 
 
+@pytest.mark.slow
 def test_grpc_requests_carry_the_key_and_are_all_counted(service):
     before = service.score()["features"]["seen"]
     options = ("--rate", 100, "--duration", "300ms", "--slo-p999", "1m", "--api-key", "secret", "--json")

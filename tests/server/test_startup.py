@@ -72,6 +72,7 @@ def test_a_file_that_is_no_certificate_is_named(serve):
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+@pytest.mark.slow
 def test_tls_serves_only_clients_with_a_certificate(tmp_path, redis_url):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"

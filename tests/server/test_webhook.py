@@ -34,6 +34,7 @@ def test_the_signature_is_that_of_the_specifications_libraries():
     assert headers["webhook-signature"] == "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="
 
 
+@pytest.mark.slow
 def test_a_server_with_no_archive_posts_a_signed_alert_and_tries_again_after_one_second_and_two():
     with receiving(500, 302) as receiver:
         env = {"VELOCHECK_WEBHOOK_URL": receiver.url, "VELOCHECK_WEBHOOK_SECRET": SECRET}

@@ -146,6 +146,7 @@ def test_logs_are_json_and_hold_no_card_or_key(service):
     assert card not in said and "secret-key" not in said
 
 
+@pytest.mark.slow
 def test_a_worker_is_replaced_and_ready_while_redis_is_frozen():
     with Service(RULES.replace("30s", "200ms")) as service:
         service.http.headers.update(CLOSE)

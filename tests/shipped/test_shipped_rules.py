@@ -102,12 +102,14 @@ async def test_the_fifth_bare_payment_is_blocked_with_its_reason(default, redis_
     assert [(hit.id, hit.reason) for hit in answers[4].rules] == [("card-burst", "5 payments in 5 minutes")]
 
 
+@pytest.mark.slow
 async def test_each_kind_of_attack_is_caught_by_its_own_rule(everything, redis_url):
     items = history(days=75, per_day=50, seed=7, attack_share=0.4, required_only=False)
     outcome = await evaluate(everything, items, redis_url)
     assert {name for name, tally in outcome.attacks.items() if tally.by_own_rule} == ATTACKS.keys()
 
 
+@pytest.mark.slow
 async def test_under_one_in_a_hundred_ordinary_payments_is_stopped(everything, redis_url):
     items = history(days=40, per_day=120, seed=7, attack_share=0.01, required_only=False)
     outcome = await evaluate(everything, items, redis_url)

@@ -89,6 +89,7 @@ async def test_requests_of_many_tiny_values_do_not_wait_as_objects(service, stub
 
 
 @pytest.mark.parametrize("service", [100], ids=["long answers"], indirect=True)
+@pytest.mark.slow
 async def test_a_response_that_would_be_huge_ends_its_stream_and_says_why(service, stub):
     requests = [request(count, fresh(), note="x" * 1000) for count in (100, 1000)]
     with Growth.of_worker(service, most=120):

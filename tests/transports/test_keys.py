@@ -56,6 +56,7 @@ def test_each_route_admits_just_its_roles(file, keys):
         assert len(paths) > 20
 
 
+@pytest.mark.slow
 def test_a_running_server_follows_the_file_on_both_transports(file, keys):
     def status(key):
         return service.http.post("/v1/score", json=payment(), headers=bearer(key)).status_code
