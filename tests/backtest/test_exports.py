@@ -3,6 +3,7 @@
 import json
 import shlex
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -214,3 +215,9 @@ def test_an_export_of_our_own_needs_no_flag(backtest, tmp_path, redis_url, out):
     rows, report = backtest(NESTED, "", file=out)
     assert [(row["id"], row["amt"], row["units"]) for row in rows] == [(f"p{n}", MAJOR, 30) for n in range(3)]
     assert (report["labels"]["frauds"], rows[2]["decision"]) == (1, "block")
+
+
+def test_the_manuals_file_needs_no_flag(backtest):
+    page = (Path(__file__).parents[2] / "docs" / "files.md").read_text(encoding="utf-8")
+    (row,), _ = backtest(SHOW, page.split("```")[1].removeprefix("text\n"))
+    assert (row["card"], row["amt"], row["timestamp"]) == ("0742", Decimal("1200.5"), "2026-03-13T10:00:00.000Z")

@@ -12,7 +12,7 @@ import pytest
 
 from support.service import Service, velocheck
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs" / "server.md").read_text()
 
 
 def test_declared_fields_and_event_types_are_described(service):
