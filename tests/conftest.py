@@ -10,7 +10,7 @@ from functools import cache
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support.redis_servers import FLAVOURS, KvrocksServer, RedisCluster, RedisServer, free_port
+from support.redis_servers import FLAVOURS, SURVIVES_A_KILL, KvrocksServer, RedisCluster, RedisServer, free_port
 from velocheck_loadtest.postgres import Postgres, find_binaries
 
 # Every run tries the same examples. To look for new ones, give `--hypothesis-profile default`.
@@ -78,7 +78,7 @@ def any_redis_url(request, shared_redis):
 @pytest.fixture(params=FLAVOURS)
 def own_redis(request, tmp_path):
     """A server for one test to harm. It has its data again after a kill."""
-    with RedisServer(tmp_path, "--appendonly", "yes", flavour=request.param) as server:
+    with RedisServer(tmp_path, *SURVIVES_A_KILL, flavour=request.param) as server:
         yield server
 
 

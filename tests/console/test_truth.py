@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from support.redis_servers import RedisServer
+from support.redis_servers import SURVIVES_A_KILL, RedisServer
 from support.service import Service, eventually, fresh, payment, velocheck
 
 BURST = """
@@ -33,7 +33,7 @@ def batch(service, bodies):
 )
 def test_an_answer_given_in_an_outage_shows_beside_that_of_the_rules(page, expect, tmp_path, told, before, sentence):
     with (
-        RedisServer(tmp_path, "--appendonly", "yes", "--appendfsync", "always") as redis,
+        RedisServer(tmp_path, *SURVIVES_A_KILL) as redis,
         Service(BURST % told, "--redis", redis.url, "--archive", f"sqlite:///{tmp_path}/a.sqlite") as service,
     ):
         earlier = [service.score(card_id="c") for _ in range(before)]

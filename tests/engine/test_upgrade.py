@@ -7,7 +7,7 @@ import pytest
 
 from support import first_release
 from support.engines import keys_of, namespace, payment, rules, running
-from support.redis_servers import RedisServer
+from support.redis_servers import SURVIVES_A_KILL, RedisServer
 from support.streams import FIRST_SUITES, check, ruleset_for, steps_for
 from velocheck.engine import Score
 from velocheck.engine.rulesets import migration
@@ -103,7 +103,7 @@ async def test_a_worker_that_has_just_reached_redis_lets_others_be_heard_first(u
 
 async def test_killing_redis_while_keys_move_loses_nothing(old, tmp_path):
     name, cards = namespace(), [f"c{n}" for n in range(400)]
-    with RedisServer(tmp_path, "--appendonly", "yes", "--appendfsync", "always") as server:
+    with RedisServer(tmp_path, *SURVIVES_A_KILL) as server:
         with first_release.engine_of(old, COUNTING, server.url, name) as run_old:
             run_old([Score(payment(at, card_id=card)) for at in range(3) for card in cards])
         async with running(COUNTING, server.url, name) as new:

@@ -1,7 +1,7 @@
 import pytest
 
 from support.audit import Audit
-from support.redis_servers import RedisServer
+from support.redis_servers import SURVIVES_A_KILL, RedisServer
 from velocheck_loadtest.chaos.proxy import Proxy
 
 
@@ -13,7 +13,7 @@ def audit():
 @pytest.fixture
 def redis(tmp_path):
     """One server to harm, for a test whose outcome does not depend on the flavour."""
-    with RedisServer(tmp_path, "--appendonly", "yes") as server:
+    with RedisServer(tmp_path, *SURVIVES_A_KILL) as server:
         yield server
 
 

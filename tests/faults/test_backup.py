@@ -5,10 +5,12 @@ import subprocess
 
 import pytest
 
+from support.redis_servers import wait_until_in_file
 from velocheck_state.embedded import EmbeddedRedis
 
 
 def copy_of_the_log(server, data, restored):
+    wait_until_in_file(server)
     shutil.copytree(data / "appendonlydir", restored / "appendonlydir")
 
 

@@ -16,7 +16,7 @@ pytest.importorskip("confluent_kafka", reason="needs the kafka extra")
 from support.archives import rows_of
 from support.kafka import MockKafka
 from support.memory import Growth
-from support.redis_servers import RedisServer
+from support.redis_servers import SURVIVES_A_KILL, RedisServer
 from support.service import VELOCHECK, environment, eventually, fresh, payment
 from velocheck.cli import build_app
 from velocheck.kafka import source
@@ -100,7 +100,7 @@ def kafka():
 
 @pytest.fixture(scope="module")
 def redis(tmp_path_factory):
-    with RedisServer(tmp_path_factory.mktemp("redis"), "--appendonly", "yes", "--appendfsync", "always") as server:
+    with RedisServer(tmp_path_factory.mktemp("redis"), *SURVIVES_A_KILL) as server:
         yield server
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.links import increment, increment_once_back, linked
-from support.redis_servers import FLAVOURS, binary_of, wait_until
+from support.redis_servers import FLAVOURS, binary_of, wait_until, wait_until_in_file
 from velocheck_state.embedded import EmbeddedError, EmbeddedRedis, running_url
 from velocheck_state.embedded.binaries import packaged_binary, server_binaries
 from velocheck_state.link import Unavailable
@@ -56,6 +56,7 @@ async def test_a_server_that_dies_is_restarted_with_its_data(tmp_path):
     with EmbeddedRedis(tmp_path) as server:
         async with linked(server.url) as link:
             assert await increment(link) == 1
+            wait_until_in_file(server)
             os.kill(server.pid, signal.SIGKILL)
             with pytest.raises(Unavailable):
                 await link.call("PING")

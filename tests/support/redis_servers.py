@@ -18,10 +18,13 @@ from redis.retry import Retry
 from support import expiry
 from velocheck_state.embedded.binaries import binary_on_path, packaged_binary
 from velocheck_state.embedded.child import Child
+from velocheck_state.embedded.health import ask_health
 
 PATIENCE_S = 60
 FLAVOURS = ("valkey", "redis")
 KVROCKS_CONF = Path(__file__).parents[2] / "docker" / "kvrocks.conf"
+SURVIVES_A_KILL = ("--appendonly", "yes", "--appendfsync", "no")
+"""Each write reaches the file before its reply. With `everysec`, it is put off while an fsync runs."""
 
 
 def binary_of(flavour):
@@ -48,6 +51,13 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
+
+
+def wait_until_in_file(embedded):
+    """The embedded server has `everysec`, so its file may lack what it has just answered."""
+    wait_until(
+        lambda: (health := ask_health(Path(embedded.url.removeprefix("unix://")))) and not health.unwritten_bytes
+    )
 
 
 async def eventually(attempt, *passing):
