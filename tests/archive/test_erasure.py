@@ -4,9 +4,11 @@ import pytest
 
 from support.archives import archived_rules, archiving, everything_in, forget, settled
 from support.engines import keys_of, namespace, payment, running
+from support.redis_servers import eventually
 from velocheck.answers import to_json
 from velocheck.archive.rebuild import rebuild
 from velocheck.archive.scan import open_scan
+from velocheck.engine.admin.erasure import STILL_ERASING
 from velocheck.errors import Problem
 
 GONE, KEPT = "Gone@example.org", "kept@example.org"
@@ -44,7 +46,7 @@ async def test_a_field_is_blanked_wherever_it_stands_and_the_rest_stays(redis_ur
         await engine.lists.delete("seen", GONE, "desk")
         await forget(engine, "p2")
         erasure = await engine.erase("email", GONE, "lead")
-        assert not any("archive" in note and "for now" in note for note in erasure.unreachable)
+        assert STILL_ERASING not in erasure.unreachable
         assert GONE.lower() not in everything_in(database).lower() and KEPT in everything_in(database)
 
         records = [
@@ -87,6 +89,26 @@ async def test_an_erased_card_is_not_found_but_still_counts_for_its_merchant(any
     assert card not in everything_in(database)
     features = await rebuilt_features(any_redis_url, database, payment(1, card_id=card))
     assert (features["n"], features["by_card"]) == (3, 1)
+
+
+async def test_an_unfinished_erasure_says_so_until_the_archive_has_finished(redis_url, database, monkeypatch):
+    async with archiving(RULESET, redis_url, database) as engine:
+        await engine.score(payment(id="old", card_id="gone-card"))
+        await forget(engine, "old")
+
+        async def unreachable():
+            return (await engine.erase("card_id", "gone-card")).unreachable
+
+        with monkeypatch.context() as busy:
+            busy.setattr("velocheck.engine.admin.erasure._PATIENCE_S", 0.3)
+            busy.setattr("velocheck.archive.erasing.Erasing.next_steps", lambda _: [])
+            assert (await eventually(unreachable, Problem))[0] == STILL_ERASING
+            assert (await engine.decisions.get("old")).id == "old"
+        assert STILL_ERASING not in await unreachable()
+        with pytest.raises(Problem) as refusal:
+            await engine.decisions.get("old")
+        assert refusal.value.status == 404
+    assert "gone-card" not in everything_in(database)
 
 
 async def test_an_erasure_that_cannot_reach_the_archive_says_so_and_is_finished_later(redis_url, own_postgres):

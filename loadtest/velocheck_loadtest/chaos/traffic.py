@@ -7,6 +7,7 @@ from math import inf
 from typing import Any
 
 from velocheck.answers import Answer
+from velocheck.engine.admin.erasure import STILL_ERASING
 from velocheck_loadtest.chaos.client import Reply
 from velocheck_loadtest.chaos.ledger import Entry, Erasure, Fact, Report
 from velocheck_loadtest.chaos.plan import PATIENCE_S
@@ -101,11 +102,16 @@ class Traffic:
         return self._ledger.now() < since + self._plan.keep_decisions_s
 
     async def erase(self, field: str, entries: list[Entry]) -> None:
-        """Erases the card or the device of these payments, none of which is being sent."""
+        """Erases the card or device of these payments, none of which is being sent, and waits for the archive."""
         ledger, payment = self._ledger, entries[0].payment
         gone = [entry for entry in entries if entry.answer or (entry.degraded_at < inf and not entry.unheard)]
         ledger.erasures[payment.card] = Erasure(field, gone)
-        status, body = await self.insist("/v1/erase", {"field": field, "value": payment.body()[field]})
+        for pause in self._pauses(f"the end of erasing {payment.card}"):
+            status, body = await self.insist("/v1/erase", {"field": field, "value": payment.body()[field]})
+            if status != 200 or STILL_ERASING not in body["unreachable"]:
+                break
+            ledger.tally["erasures answered unfinished"] += 1
+            await asyncio.sleep(pause)
         ledger.tally["erasures"] += 1
         for entry in entries:
             ledger.note(entry, f"its {field} was erased")

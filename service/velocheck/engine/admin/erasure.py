@@ -23,6 +23,7 @@ from velocheck_state import Record, State
 
 NAMING_FIELDS = ("id", "timestamp")
 """The archive knows a payment by these, and cannot do without them."""
+STILL_ERASING = "the archive, for now: it has this erasure, and is still working through it"
 _STEP, _PATIENCE_S = 100, 10.0
 
 
@@ -71,7 +72,7 @@ class Eraser:
         reader = self._archive.reader
         unreachable = _unreachable(rules, field, reader is not None and field not in NAMING_FIELDS)
         if reader and not await _is_erased_soon(reader, note):
-            unreachable.insert(0, "the archive, for now: it has this erasure, and is still working through it")
+            unreachable.insert(0, STILL_ERASING)
         return Erasure(erased, decisions, unreachable)
 
     async def _blank_decisions(self, card_id: str) -> int:
