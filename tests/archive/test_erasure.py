@@ -8,7 +8,6 @@ from support.redis_servers import eventually
 from velocheck.answers import to_json
 from velocheck.archive.rebuild import rebuild
 from velocheck.archive.scan import open_scan
-from velocheck.engine.admin.erasure import STILL_ERASING
 from velocheck.errors import Problem
 
 GONE, KEPT = "Gone@example.org", "kept@example.org"
@@ -46,7 +45,7 @@ async def test_a_field_is_blanked_wherever_it_stands_and_the_rest_stays(redis_ur
         await engine.lists.delete("seen", GONE, "desk")
         await forget(engine, "p2")
         erasure = await engine.erase("email", GONE, "lead")
-        assert STILL_ERASING not in erasure.unreachable
+        assert not any("archive" in note and "for now" in note for note in erasure.unreachable)
         assert GONE.lower() not in everything_in(database).lower() and KEPT in everything_in(database)
 
         records = [
@@ -92,6 +91,7 @@ async def test_an_erased_card_is_not_found_but_still_counts_for_its_merchant(any
 
 
 async def test_an_unfinished_erasure_says_so_until_the_archive_has_finished(redis_url, database, monkeypatch):
+    unfinished = "the archive, for now: it has this erasure, and is still working through it"
     async with archiving(RULESET, redis_url, database) as engine:
         await engine.score(payment(id="old", card_id="gone-card"))
         await forget(engine, "old")
@@ -102,9 +102,9 @@ async def test_an_unfinished_erasure_says_so_until_the_archive_has_finished(redi
         with monkeypatch.context() as busy:
             busy.setattr("velocheck.engine.admin.erasure._PATIENCE_S", 0.3)
             busy.setattr("velocheck.archive.erasing.Erasing.next_steps", lambda _: [])
-            assert (await eventually(unreachable, Problem))[0] == STILL_ERASING
+            assert (await eventually(unreachable, Problem))[0] == unfinished
             assert (await engine.decisions.get("old")).id == "old"
-        assert STILL_ERASING not in await unreachable()
+        assert unfinished not in await unreachable()
         with pytest.raises(Problem) as refusal:
             await engine.decisions.get("old")
         assert refusal.value.status == 404
