@@ -1,19 +1,23 @@
 """This checkout beside release 2, or beside another checkout."""
 
 import subprocess
+import sys
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import httpx
+import uvloop
 
+from velocheck.answers import to_json
 from velocheck_loadtest.bench import workloads
 from velocheck_loadtest.bench.closed_loop import measure_rate
 from velocheck_loadtest.bench.figures import Outcome, Table, Target, ratios
 from velocheck_loadtest.bench.lab import Lab, Store, batches, month_of_payments
+from velocheck_loadtest.bench.peers import bare
 from velocheck_loadtest.bench.sides import FRESH_ANSWER, RATE, Side, info, interleave
-from velocheck_loadtest.processes import LOOPBACK, RunError, private_server
+from velocheck_loadtest.processes import LOOPBACK, RunError, Server, free_ports, http_child, private_server
 
 RELEASE_2 = "837cd90"
 _THIS = "this release"
@@ -35,7 +39,7 @@ def compare(lab: Lab, checkout: Path, other: str = "the other") -> Outcome:
         name: lab.state(f"warm-by-{name}", partial(_fill, workloads.REFERENCE, path, _payments(events)))
         for name, path in checkouts.items()
     }
-    table: Table = {_THIS: {}, other: {}}
+    table: Table = {_THIS: {}, other: {}, "bare program": {}}
     # Two processes of one program can differ by a few percent for as long as they live, so several pairs take part.
     for pair in range(pairs):
         with lab.apart():
@@ -43,6 +47,7 @@ def compare(lab: Lab, checkout: Path, other: str = "the other") -> Outcome:
             sides = {
                 name: partial(_measure, lab.velocheck(state=states[name], checkout=checkouts[name])) for name in names
             }
+            sides["bare program"] = partial(_measure, _bare(lab, events))
             interleave(sides, lab.sized(1, 0))  # Caches fill during the first round, so it is not counted.
             for name, row in interleave(sides, rounds).items():
                 for measure, values in row.items():
@@ -63,6 +68,15 @@ def unpack(lab: Lab, commit: str) -> Path:
         raise RunError(f"this needs a clone that has the commit {commit}: {archive.stderr.decode().strip()}")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder
+
+
+def _bare(lab: Lab, events: int) -> Side:
+    store = lab.store()
+    for batch in batches(_payments(events)):
+        uvloop.run(bare.count_all(store.url, [to_json(body) for body in batch]))
+    [port] = free_ports(1)
+    pid = lab.stack.enter_context(http_child([sys.executable, "-m", bare.__name__, port, store.url], port, "/"))
+    return Side(Server(pid, port), lab.bodies(), b'"merchant_sum_30d"', store.redis)
 
 
 def _payments(events: int) -> Iterable[Mapping[str, Any]]:
