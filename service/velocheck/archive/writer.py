@@ -9,7 +9,7 @@ import msgspec
 import sqlalchemy as sa
 
 from velocheck.answers import to_json
-from velocheck.archive import imports, incidents, index, lists, marks, model_files, outbox, retention, schema
+from velocheck.archive import gaps, imports, incidents, index, lists, marks, model_files, outbox, retention, schema
 from velocheck.archive.database import FAILURES, Database, cause, is_about_a_row
 from velocheck.archive.entries import Entries, first_seq_at, short_id_of
 from velocheck.archive.repeats import Item, Repeats, short_id_in
@@ -238,3 +238,4 @@ def _set_aside(connection: sa.Connection, refused: Sequence[tuple[bytes, str]], 
     if rows:
         upsert(connection, schema.set_aside, rows)
         marks.reopen_recent(connection, at_ms)
+        gaps.note_gap(connection)

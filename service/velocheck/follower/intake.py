@@ -13,7 +13,7 @@ import msgspec
 import sqlalchemy as sa
 
 from velocheck.answers import to_json
-from velocheck.archive import lists, scans, schema
+from velocheck.archive import gaps, lists, scans, schema
 from velocheck.archive.database import Database
 from velocheck.archive.entries import Entries
 from velocheck.archive.repeats import Item, Repeats
@@ -51,6 +51,7 @@ def _request_in(connection: sa.Connection) -> _Request | None:
 
 def ask_for_intake(connection: sa.Connection, is_urgent: bool) -> None:
     """One that is under way starts again."""
+    gaps.note_gap(connection)
     earlier = _request_in(connection)
     if is_urgent:  # The archive has gone back in time, and the incidents that it will find again have had their alerts.
         scans.set_alerts_from(connection, None)

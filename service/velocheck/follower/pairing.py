@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from velocheck.archive import index
+from velocheck.archive import gaps, index
 from velocheck.archive.database import Database
 from velocheck.archive.location import ArchiveError
 from velocheck.archive.statements import get_state, set_state
@@ -238,6 +238,10 @@ class Pairing:
             if position_in(connection) != position:
                 return False
             set_state(connection, "journal", following)
+            if self._is_unused and not get_state(connection, "seq"):
+                gaps.note_start(connection)
+            else:
+                gaps.note_gap(connection)
             if needs_intake:
                 ask_for_intake(connection, is_urgent)
         return True
