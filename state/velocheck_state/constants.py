@@ -56,6 +56,8 @@ FEED_MS = 600_000
 FEED_ITEMS = 100_000
 """A list's feed keeps its changes for this long, and this many. A worker further behind reads the list again."""
 ENTRY_DIGEST_CHARS = 16
+GIVEN_READING = 255
+"""No entry starts with this byte. In a request it stands for one that has been looked up, and the reading follows."""
 
 # The arguments of a call, counted from 1 as Lua counts. Only `windows/request.py` uses them in Python.
 PLAN_AT = 1

@@ -85,6 +85,14 @@ class Keys:
     def managed_list(self, name: str) -> bytes:
         return b"%b{list:%b}" % (self.prefix, blake2b(name.encode(), digest_size=8).hexdigest().encode())
 
+    def list_flag(self, text: bytes) -> bytes:
+        """All lists share an entry's flag, so that a payment looks once for each of its values."""
+        return b"%bchanged:{%b}" % (self.prefix, blake2b(text, digest_size=6).hexdigest().encode())
+
+    def list_readings(self, record_key: bytes) -> bytes:
+        """It never exists. On a cluster, the marker that saves an event's readings of the lists is named after it."""
+        return b"%blisted:{%b}" % (self.prefix, record_key)
+
     def entity(self, by: Sequence[str], slots: Sequence[int]) -> Callable[[Sequence[Value]], bytes]:
         """Gives the key of the entity whose `by` has the values in `slots`, or b"" if one of them is missing."""
         start = blake2b(json.dumps(list(by)).encode(), digest_size=DIGEST_BYTES).copy

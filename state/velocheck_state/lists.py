@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,8 +11,12 @@ from velocheck_state import scripts
 from velocheck_state.constants import LIST_TIMES, NOTE_MARK, STAMP_SUFFIX
 from velocheck_state.keys import Keys, with_guard
 from velocheck_state.link import Link
+from velocheck_state.list_flags import ListFlags
+from velocheck_state.list_lookups import ListLookups
 
 _TIMES = struct.Struct("<ddd")
+_UNFLAGGED = ("stamp", "put if")
+"""The first changes no entry. The second is for quick rules, which no payment looks up."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,8 @@ class Lists:
         self._link = link
         self._keys = keys
         self._slack_ms = slack_ms
+        self._flags = ListFlags(link, keys)
+        self.lookups = ListLookups(link, keys, self._flags)
 
     async def add(
         self,
@@ -139,6 +146,16 @@ class Lists:
     async def get(self, name: str, text: str, now_ms: int) -> Entry | None:
         return _entry(text, await self._link.call("HGET", self._keys.managed_list(name), text), now_ms)
 
+    async def get_for_rule(self, name: str, text: str, now_ms: int) -> Entry | None:
+        """As `get`, but on a cluster it spares the list's primary."""
+        if not self._link.sharded:
+            return await self.get(name, text, now_ms)
+        question = (self._keys.managed_list(name), text.encode())
+        reading = (await self.lookups.read([question], may_lease=True))[question]
+        if isinstance(reading, Exception):
+            raise reading
+        return _entry(text, reading[0], now_ms)
+
     async def delete(self, name: str, text: str, now_ms: int) -> Change:
         return await self._change(name, "delete", text, b"", now_ms)
 
@@ -175,7 +192,8 @@ class Lists:
         self, name: str, mode: str, text: str, value: bytes, now_ms: int, expected: bytes = b"", feed_stamp: int = 0
     ) -> Change:
         keys = with_guard(self._keys.managed_list(name))
-        before, after, stamp = await self._link.run(
-            scripts.LIST_CHANGE, keys, [mode, text, value, now_ms, expected, feed_stamp]
-        )
+        async with nullcontext() if mode in _UNFLAGGED else self._flags.changing(text.encode()):
+            before, after, stamp = await self._link.run(
+                scripts.LIST_CHANGE, keys, [mode, text, value, now_ms, expected, feed_stamp]
+            )
         return Change(_entry(text, before, now_ms), _entry(text, after, now_ms), stamp)

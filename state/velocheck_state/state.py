@@ -50,7 +50,7 @@ class State:
         self.registry = Registry(link, keys)
         self.loader = Loader(link)
         self._node = NodeStore(link, keys, self.journal)
-        self._cluster = ClusterStore(link, keys, self.journal)
+        self._cluster = ClusterStore(link, keys, self.journal, self.lists.lookups)
 
     @property
     def store(self) -> Store:
@@ -61,7 +61,7 @@ class State:
         """The same namespace, with a store that counts an event and keeps nothing of it."""
         state = copy(self)
         state._node = NodeStore(self.link, self.keys, self.journal, rehearses=True)
-        state._cluster = ClusterStore(self.link, self.keys, self.journal, rehearses=True)
+        state._cluster = ClusterStore(self.link, self.keys, self.journal, self.lists.lookups, rehearses=True)
         return state
 
     @property

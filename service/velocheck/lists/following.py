@@ -7,6 +7,8 @@ which Redis lost nothing has not found it. So a loss never empties the copy.
 
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from time import monotonic
 from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
@@ -18,6 +20,7 @@ from velocheck.notes import Notes
 from velocheck.rulesets.active import ActiveRules
 from velocheck_state import State
 from velocheck_state.list_feed import Changes
+from velocheck_state.list_lookups import Copy
 
 T = TypeVar("T")
 
@@ -44,6 +47,7 @@ class FollowedList:
     ) -> None:
         self._name = name
         self._feed = state.list_feed
+        self._lookups = state.lists.lookups
         self._copy: ListCopy = rules.list_copy
         self._clock = rules.active.mode.clock
         self._file = file
@@ -63,6 +67,7 @@ class FollowedList:
 
     async def step(self, room_for: Callable[[str], int], is_hurried: bool) -> bool:
         """Does a bounded part of what is due, and gives whether more is."""
+        asked_at = monotonic()
         changes = await self._feed.after(self._name, self.position.stamp, _CHANGES_AT_ONCE)
         self.size = changes.size
         self.room = room_for(self._name)
@@ -85,6 +90,7 @@ class FollowedList:
             return True
         if not is_behind:
             self._copy.versions[self._name] = changes.packed
+            self._lookups.trust(self._name, Copy(asked_at, changes.packed, partial(self._copy.get, self._name)))
         if not self.position.is_whole and self.size <= self.room:
             await self._read_again(self.position)
             return True
@@ -95,6 +101,7 @@ class FollowedList:
         position = self.position
         version = changes.version
         self._copy.versions.pop(self._name, None)
+        self._lookups.distrust(self._name)
         is_same_feed = version.origin == position.origin
         has_gone_back = not is_same_feed or position.stamp > version.floor
         if position.lost_at or (has_gone_back and position.entries):

@@ -100,7 +100,7 @@ class FeedbackRules:
         for asked, key in zip(
             rules.ruleset.feedback_memberships, rules.feedback_keys(row, NO_FACTS, None), strict=True
         ):
-            entry = await self._lists.get(asked.list, text_of(key), rules.mode.clock()) if key else None
+            entry = await self._lists.get_for_rule(asked.list, text_of(key), rules.mode.clock()) if key else None
             if asked.list.startswith(TABLE_PREFIX):
                 answers.append(entry.note if entry else None)
             else:

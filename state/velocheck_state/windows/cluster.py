@@ -18,6 +18,8 @@ from velocheck_state.decisions.records import PENDING_MS, Record
 from velocheck_state.decisions.reviews import Reviews
 from velocheck_state.keys import Keys, with_guard
 from velocheck_state.link import Item, Link, ReplyError, Unavailable
+from velocheck_state.list_lookups import ListLookups
+from velocheck_state.windows.listed import ListReader
 from velocheck_state.windows.plan import Plan, Timing
 from velocheck_state.windows.reply import join_readings, record_of_claim, sighted
 from velocheck_state.windows.request import Request, call_arguments, use_of_id
@@ -46,9 +48,10 @@ class ClusterStore(Store):
     keeps_order = False
     clock_skew_us = 1_000_000
 
-    def __init__(self, link: Link, keys: Keys, journal: Journal, rehearses: bool = False) -> None:
+    def __init__(self, link: Link, keys: Keys, journal: Journal, lookups: ListLookups, rehearses: bool = False) -> None:
         super().__init__(link, keys, journal, rehearses)
         self._reviews = Reviews(link, keys)
+        self._lists = ListReader(keys, lookups, may_lease=not rehearses)
 
     def as_outage(self, error: Unavailable | ReplyError) -> Unavailable:
         outage = super().as_outage(error)
@@ -63,7 +66,10 @@ class ClusterStore(Store):
     async def readings(self, plan: Plan, request: Request, record: Record) -> Sequence[Any]:
         if record.readings:  # It was counted on one node, whose data has since moved to a cluster.
             return record.readings
-        (readings,) = await self._visit(plan, [(request, record)])
+        (answered,) = await self._lists.answered(plan.lists_at, [request])
+        if isinstance(answered, Exception):
+            raise answered
+        (readings,) = await self._visit(plan, [(answered, record)])
         if isinstance(readings, Exception):
             raise readings
         return readings
@@ -145,13 +151,17 @@ class ClusterStore(Store):
 
     async def _claim_and_visit(self, plan: Plan, requests: Sequence[Request]) -> list[Record | Exception]:
         items = [Item(each.record_key, self._keys.reports(each.record_key), (each.claim,)) for each in requests]
+        answering = asyncio.create_task(self._lists.answered(plan.lists_at, requests))
         claims = await self._link.run_each(self._scripts.claim, (plan.timing.pending_ttl_ms,), items)
         results: list[Record | Exception] = []
         new: dict[int, tuple[Request, Record]] = {}
-        for request, claim in zip(requests, claims, strict=True):
+        for request, claim, answered in zip(requests, claims, await answering, strict=True):
             results.append(claim if isinstance(claim, Exception) else record_of_claim(request, claim))
             if isinstance(record := results[-1], Record) and record.is_new:
-                new[len(results) - 1] = request, record
+                if isinstance(answered, Exception):
+                    results[-1] = answered
+                else:
+                    new[len(results) - 1] = answered, record
         for at, readings in zip(new, await self._visit(plan, list(new.values())), strict=True):
             if isinstance(readings, Exception):
                 results[at] = readings
@@ -207,7 +217,9 @@ class ClusterStore(Store):
         ]
         replaced = await replacing
         if done := [f for f, reply in zip(finals, replaced, strict=True) if reply == 1 and not (f.review and errors)]:
-            markers = [_marker(key, f.record) for f in done for key in f.request.keys(plan.keys_at)]
+            markers = [_marker(key, f.record) for f in done for key in f.request.keys(plan.entities_at)]
+            if plan.lists_at:
+                markers += [_marker(self._keys.list_readings(f.record.key), f.record) for f in done]
             spending = self._link.run_each(scripts.SPEND, (_SPENT_MARKER_MS,), [Item(key, key, ()) for key in markers])
             unreviewed = [final.record for final in done if not final.review]
             await self._log([(final.record, final.stored) for final in done], unreviewed, plan.timing, log_from_ms)

@@ -7,6 +7,7 @@
 local constants = require('constants')
 local VERSION_SUFFIX, FEED_SUFFIX, LONGEST_MS = constants.VERSION_SUFFIX, constants.FEED_SUFFIX, constants.LONGEST_MS
 local FEED_MS, FEED_ITEMS, DIGEST_CHARS = constants.FEED_MS, constants.FEED_ITEMS, constants.ENTRY_DIGEST_CHARS
+local GIVEN_READING = constants.GIVEN_READING
 local clock = require('clock').clock
 local call, max = redis.call, math.max
 
@@ -82,7 +83,9 @@ end
 
 -- What scoring reads: {the entry or '', when it last changed if it may have been removed lately or else 0, the version
 -- or ''}. From those a worker tells an entry that was removed from one that Redis has lost.
+-- On a cluster the worker has found that already (windows/listed.py), and gives it in place of the entry.
 local function look_up(list, entry)
+  if string.byte(entry) == GIVEN_READING then return cmsgpack.unpack(string.sub(entry, 2)) end
   local value, version = call('HGET', list, entry), call('GET', list .. VERSION_SUFFIX)
   if version and not value then
     local _, _, floor, cut = struct.unpack('<dddd', version)
