@@ -40,9 +40,9 @@ async def with_no_flags(cluster, engine):
             node.admin("DEL", key)
 
 
-def of_lists(touches, engine):
+def of_lists(calls, engine):
     starts = tuple(map(engine._state.keys.managed_list, engine.ruleset.managed))
-    return sum(count for key, count in touches.items() if key.startswith(starts))
+    return sum(key.startswith(starts) for call in calls for key in call)
 
 
 async def test_the_copy_answers_and_the_lists_are_not_touched(cluster):
@@ -50,11 +50,11 @@ async def test_the_copy_answers_and_the_lists_are_not_touched(cluster):
         await one.lists.put("blocked", "stolen")
         await one.tables.put("limits", "m", {"most": 100})
         await with_no_flags(cluster, other)
-        async with not_following(one), not_following(other), monitored(cluster, one.prefix) as touches:
+        async with not_following(one), not_following(other), monitored(cluster, one.prefix) as calls:
             assert await decided(other, "stolen", "honest") == ["block", "allow"]
             assert (await pay(other, "honest", 101)).decision == "review"
-        assert touches
-        assert of_lists(touches, one) == 0
+        assert any(calls)
+        assert of_lists(calls, one) == 0
 
 
 async def test_a_missing_value_is_neither_in_a_list_nor_out_of_it(cluster):
@@ -92,9 +92,9 @@ async def test_a_feedback_rule_reads_the_copy_and_sees_a_change_at_once(cluster)
         await one.lists.put("blocked", "old")
         await with_no_flags(cluster, other)
         async with not_following(one), not_following(other):
-            async with monitored(cluster, one.prefix) as touches:
+            async with monitored(cluster, one.prefix) as calls:
                 assert [await ruling("old"), await ruling("new")] == ["block", "allow"]
-            assert of_lists(touches, one) == 0
+            assert of_lists(calls, one) == 0
             await one.lists.put("blocked", "new")
             assert await ruling("new") == "block"
 
@@ -124,9 +124,9 @@ async def test_a_change_that_is_slow_to_be_made_raises_its_flag_again(cluster, m
 async def test_a_value_that_all_payments_share_is_leased(cluster, monkeypatch):
     monkeypatch.setattr(list_flags, "LEASE_MS", LONG_MS)
     async with running(RULESET, cluster.url) as engine:
-        async with monitored(cluster, engine.prefix) as touches:
+        async with monitored(cluster, engine.prefix) as calls:
             await decided(engine, *map(str, range(30)))
-        assert 0 < touches[engine._state.keys.list_flag(b"m")] <= 4
+        assert sum(engine._state.keys.list_flag(b"m") in call for call in calls) in (1, 2)
 
 
 async def test_a_change_waits_for_a_lease_to_end(cluster, monkeypatch):

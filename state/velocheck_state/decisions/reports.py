@@ -4,6 +4,8 @@ import asyncio
 import struct
 from collections.abc import AsyncIterator, Sequence
 from itertools import compress
+from math import inf
+from time import monotonic
 from typing import NamedTuple
 
 from velocheck_state import scripts
@@ -12,6 +14,7 @@ from velocheck_state.keys import Keys
 from velocheck_state.link import Link, scan_keys
 
 _VERSION = struct.Struct("<I")
+_EXPECT_EVERY_S = 60
 
 
 class Reported(NamedTuple):
@@ -25,6 +28,7 @@ class Reports:
     def __init__(self, link: Link, keys: Keys) -> None:
         self._link = link
         self._keys = keys
+        self._expected_at = -inf
 
     async def get(self, record_key: bytes) -> Reported:
         stored = await self._link.call("GET", self._keys.reports(record_key))
@@ -46,8 +50,13 @@ class Reports:
             yield [key[len(start) : -1] for key in keys]
 
     async def expect_payment(self) -> None:
-        """Must come before storing a report that a payment may yet take over, so that counting looks for it."""
-        await self._link.call("SET", self._keys.any_reports, 1, "PX", LONGEST_MS)
+        """Must come before storing a report that a payment may yet take over, so that counting looks for it.
+
+        A cluster always looks. It keeps the key only in case its data moves to one node, and so seldom writes it.
+        """
+        if not self._link.sharded or monotonic() - self._expected_at > _EXPECT_EVERY_S:
+            await self._link.call("SET", self._keys.any_reports, 1, "PX", LONGEST_MS)
+            self._expected_at = monotonic()
 
     async def replace(self, record_key: bytes, version: int, content: bytes, ttl_ms: int | None) -> bool:
         """Stores the version that follows `version`, unless somebody else has. With no `ttl_ms` it keeps its TTL."""
