@@ -1,5 +1,6 @@
 """The `velocheck` command. Each subcommand is the function or group `command` in the module of its name."""
 
+import gc
 import os
 from importlib import import_module
 from importlib.metadata import version
@@ -32,6 +33,8 @@ COMMANDS = (
 )
 # The load test is built on this package, so it is a plug-in: the service knows only the name of its module.
 _PLUGINS = {"loadtest": "velocheck_loadtest.command"}
+_YOUNG_OBJECTS = 50_000
+"""Imports make many objects and little garbage. By default, the collector would walk them again and again."""
 
 
 def _print_version(asked: bool) -> None:
@@ -75,4 +78,5 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    gc.set_threshold(_YOUNG_OBJECTS)
     build_app()(prog_name="velocheck")

@@ -7,6 +7,7 @@ files are broken. It also inherits the socket of the one that it replaces, where
 """
 
 import contextlib
+import gc
 import importlib
 import logging
 import multiprocessing
@@ -187,6 +188,9 @@ class _Supervisor:
                 self._start(slot)
 
     def _start(self, slot: int) -> None:
+        if not self._serving:
+            # A child's collector would copy each page that it walks. What the start has made is there to stay.
+            gc.freeze()
         ours, theirs = multiprocessing.Pipe()
         heartbeat = Heartbeat()
         process = multiprocessing.get_context("fork").Process(target=self._work, args=(slot, ours, theirs, heartbeat))
