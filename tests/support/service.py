@@ -1,6 +1,5 @@
 """Starts a real `velocheck serve` on free loopback ports, and talks to it as a client would."""
 
-import contextlib
 import json
 import os
 import signal
@@ -112,7 +111,8 @@ class Service:
     __enter__ = start
 
     def __exit__(self, *_):
-        with self._temp, contextlib.closing(self.http):
+        with self._temp:
+            self.http.close()  # A server that has a connection open takes a second longer to stop.
             self.stop()
 
     @property
