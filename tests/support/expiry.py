@@ -11,6 +11,15 @@ USER = "expiry-check"
 """The check has a user of its own, since tests take rights away from the default one."""
 
 _LIST = re.compile(rb"(velocheck:\d+:[^:]+:\{list:\w+\})(:due)?")
+# A key in a slot that is being moved may give an error, and is judged on the node that it ends on.
+_ALL_LASTING = """
+local lasting = {}
+for _, key in ipairs(redis.call('KEYS', '*')) do
+  if redis.pcall('PTTL', key) == -1 then lasting[#lasting + 1] = key end
+end
+return lasting
+"""
+"""A shared server gathers the keys of many tests, which are too many to ask about one by one."""
 
 
 class ExpiryCheck:
@@ -36,13 +45,13 @@ class ExpiryCheck:
         with self._client(db) as client:
             if len(_lasting(client, [key for at, key in self._judged if at == db])) == count:
                 return []
-            new = [key for key in _lasting(client, client.keys()) if (db, key) not in self._judged]
+            new = [key for key in client.eval_ro(_ALL_LASTING, 0) if (db, key) not in self._judged]
             self._judged.update((db, key) for key in new)
             return [key for key in new if key.startswith(b"velocheck:") and not _is_permanent_list(client, key)]
 
     def _client(self, db):
         options = {"username": USER, "password": "any", "protocol": 2, "retry": Retry(NoBackoff(), 0)}
-        return redis.Redis("127.0.0.1", self._port, db, socket_timeout=60, **options)
+        return redis.Redis("127.0.0.1", self._port, db, socket_timeout=60, driver_info=None, **options)
 
 
 class KvrocksExpiryCheck:
@@ -51,9 +60,16 @@ class KvrocksExpiryCheck:
     def __init__(self, port):
         self._port = port
         self._judged = set()
+        self._judged_up_to = None
 
     def __call__(self):
-        with redis.Redis("127.0.0.1", self._port, socket_timeout=60, protocol=2) as client:
+        with redis.Redis("127.0.0.1", self._port, socket_timeout=60, protocol=2, driver_info=None) as client:
+            # Listing the keys reads them all, so it is done only after a write or a restart.
+            info = client.info("server") | client.info("replication")
+            place = (info["process_id"], info["master_repl_offset"])
+            if place == self._judged_up_to:
+                return
+            self._judged_up_to = place
             new = set(client.keys("velocheck:*")) - self._judged
             self._judged |= new
             faulty = [key for key in _lasting(client, list(new)) if not _is_permanent_list(client, key)]

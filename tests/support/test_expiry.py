@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.redis_servers import RedisCluster, RedisServer
+from support.redis_servers import KvrocksServer, RedisCluster, RedisServer
 from support.service import Service
 
 RULES = """
@@ -38,9 +38,18 @@ def test_only_the_test_that_leaves_a_lasting_key_fails(tmp_path):
 
 
 def test_a_lasting_key_on_any_node_of_a_cluster_is_found(tmp_path):
-    key = "velocheck:1:n:{a}"
-    with pytest.raises(AssertionError, match="1 keys have no TTL"), RedisCluster(tmp_path) as cluster:
-        cluster.owner(cluster.nodes[0].admin("CLUSTER", "KEYSLOT", key)).admin("SET", key, 1)
+    """The keys are on one node, in two slots."""
+    with pytest.raises(AssertionError, match="2 keys have no TTL"), RedisCluster(tmp_path) as cluster:
+        for key in ("velocheck:1:n:{a}", "velocheck:1:n:{d}"):
+            cluster.owner(cluster.nodes[0].admin("CLUSTER", "KEYSLOT", key)).admin("SET", key, 1)
+
+
+def test_a_lasting_key_on_kvrocks_is_found_after_a_check_that_found_none(tmp_path):
+    with KvrocksServer(tmp_path) as server:
+        server.check_expiry()
+        server.admin("SET", "velocheck:1:n:forgotten", 1)
+        with pytest.raises(AssertionError, match="1 keys have no TTL"):
+            server.check_expiry()
 
 
 def test_a_list_may_last_only_if_it_has_a_permanent_entry(tmp_path):
