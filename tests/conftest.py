@@ -3,6 +3,7 @@
 Tests keep apart by namespace on the servers that the session shares, and do them no harm.
 """
 
+import gc
 import os
 from contextlib import ExitStack
 from functools import cache
@@ -18,10 +19,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 # The tests start hundreds of processes, and each would compile all that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# As in the `velocheck` command, whose code most tests run in this process.
+gc.set_threshold(50_000)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--store", choices=[*FLAVOURS, "kvrocks"], default="valkey", help="for tests that use one server")
+    parser.addoption(
+        "--store", choices=["valkey", "redis", "kvrocks"], default="valkey", help="for tests that use one server"
+    )
 
 
 def pytest_configure(config):
@@ -31,6 +36,12 @@ def pytest_configure(config):
 def pytest_itemcollected(item):
     if "redis_url" in item.fixturenames:
         item.add_marker("one_server")
+
+
+def pytest_collection_finish():
+    """The collector would otherwise walk every module and every test, hundreds of times in a run."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +78,11 @@ def in_memory_url(shared_redis):
     return shared_redis("valkey", "node").url
 
 
-_STORES = [*(f"{name}-{shape}" for name in FLAVOURS for shape in ("node", "cluster")), "kvrocks-node"]
+_STORES = [
+    "valkey-node",
+    "valkey-cluster",
+    *(pytest.param(store, marks=pytest.mark.slow) for store in ("redis-node", "redis-cluster", "kvrocks-node")),
+]
 
 
 @pytest.fixture(scope="session", params=_STORES)

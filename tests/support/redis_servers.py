@@ -21,7 +21,8 @@ from velocheck_state.embedded.child import Child
 from velocheck_state.embedded.health import ask_health
 
 PATIENCE_S = 60
-FLAVOURS = ("valkey", "redis")
+FLAVOURS = ("valkey", pytest.param("redis", marks=pytest.mark.slow))
+"""The parameters of a test that runs on both. Valkey is installed with velocheck, so the quick run uses that one."""
 KVROCKS_CONF = Path(__file__).parents[2] / "docker" / "kvrocks.conf"
 SURVIVES_A_KILL = ("--appendonly", "yes", "--appendfsync", "no")
 """Each write reaches the file before its reply. With `everysec`, it is put off while an fsync runs."""
