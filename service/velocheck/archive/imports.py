@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from velocheck.archive import index
 from velocheck.archive.entries import Entries
-from velocheck.archive.rows import audit_term, terms_of_event
+from velocheck.archive.rows import audit_term, terms_of_events
 from velocheck.archive.schema import SPAN_MS, Kind, entries, hits, imports
 from velocheck.archive.statements import insert_many
 from velocheck.records.notes import IMPORT, SetupNote, Vouched, read_note
@@ -32,7 +32,8 @@ def remove(connection: sa.Connection, events: Sequence[Recorded]) -> None:
     if events:
         for table in (entries, hits):
             connection.execute(table.delete().where(table.c.seq.in_([event.seq for event in events])))
-        index.remove_terms(connection, {event.seq: terms_of_event(event) for event in events})
+        pairs = zip(events, terms_of_events(events), strict=True)
+        index.remove_terms(connection, {event.seq: terms for event, terms in pairs})
 
 
 def expire(connection: sa.Connection, before_ms: int) -> bool:

@@ -1,8 +1,8 @@
 """Finds entries by their terms and their timestamps. A term stands for one value of one field."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, repeat
+from operator import itemgetter
 
 import sqlalchemy as sa
 
@@ -13,6 +13,7 @@ _HOUR_US = 3_600_000_000
 _POSTINGS = 256
 _NEIGHBOURS = 256
 _LAST = 2**62
+_BITS = tuple(1 << bit for bit in range(CHUNK))
 
 Range = tuple[int, int]
 """The first `seq` and the last."""
@@ -28,14 +29,16 @@ _OLDEST = _OF_TERM.order_by(terms.c.seq).limit(_POSTINGS)
 
 def add_terms(connection: sa.Connection, first_seq: int, each: Sequence[Iterable[int]]) -> None:
     """Takes the terms of consecutive entries, which lie in one week."""
-    rows = []
+    rows: list[tuple[int, int, int, int]] = []
     for start in range(0, len(each), CHUNK):
-        masks: defaultdict[int, int] = defaultdict(int)
-        for bit, own in enumerate(each[start : start + CHUNK]):
+        masks: dict[int, int] = {}
+        for bit, own in zip(_BITS, each[start : start + CHUNK], strict=False):
             for term in own:
-                masks[term] |= 1 << bit
-        rows += [(first_seq // WEEK_US, term, first_seq + start, mask) for term, mask in masks.items()]
-    insert_many(connection, terms, sorted(rows))
+                masks[term] = masks[term] | bit if term in masks else bit
+        rows += zip(repeat(first_seq // WEEK_US), masks, repeat(first_seq + start), masks.values())
+    # In the table's own order, each of its pages is visited once.
+    rows.sort(key=itemgetter(1))
+    insert_many(connection, terms, rows)
 
 
 def add_later_terms(connection: sa.Connection, seq: int, known: int, added: Iterable[int]) -> None:
@@ -52,12 +55,11 @@ def add_later_terms(connection: sa.Connection, seq: int, known: int, added: Iter
 def add_spans(connection: sa.Connection, timed: Iterable[tuple[int, int, bool]]) -> None:
     """Takes (seq, timestamp, whether it is a decision), in order."""
     rows: dict[tuple[int, int], dict[str, int]] = {}
-    for seq, timestamp, is_decision in timed:
-        span = timestamp // SPAN_MS
-        hour = seq // _HOUR_US
-        row = rows.setdefault((span, hour), {"span": span, "hour": hour, "first_seq": seq, "decisions": 0})
-        row["last_seq"] = seq
-        row["decisions"] += is_decision
+    for (span, hour), group in groupby(timed, lambda entry: (entry[1] // SPAN_MS, entry[0] // _HOUR_US)):
+        run = list(group)
+        row = rows.setdefault((span, hour), {"span": span, "hour": hour, "first_seq": run[0][0], "decisions": 0})
+        row["last_seq"] = run[-1][0]
+        row["decisions"] += sum(map(itemgetter(2), run))
     upsert(connection, spans, list(rows.values()), "last_seq", summed=["decisions"])
 
 

@@ -13,6 +13,7 @@ from velocheck.records.recorded import Recorded
 from velocheck_state import parse_record
 
 Item = Recorded | Note
+_CHANGES = sa.select(entries.c.content).where(entries.c.kind + 0 == int(Kind.CHANGE))
 
 
 def short_id_in(item: Item) -> int | None:
@@ -29,24 +30,30 @@ class Repeats:
     """What the archive knows of some items. `reported` are the ids that have had reports before their payment came.
 
     Within `remember_ms` an id is one event's, even if Redis has lost it. An imported event is `superseded` once the
-    service has scored it.
+    service has scored it. `short_ids` are those of the items, in order.
     """
 
     def __init__(self, connection: sa.Connection, reader: Entries, items: Sequence[Item], remember_ms: int = 0) -> None:
         self._remember_ms = remember_ms
-        about = [item for item in items if isinstance(item, Recorded | ReportNote)]
-        times = (item.claim.timestamp if isinstance(item, Recorded) else item.timestamp for item in about)
-        short_ids = (short_id_in(item) or 0 for item in about)
-        known = reader.with_ids(connection, short_ids, first_seq_at(min(times, default=0) - remember_ms))
+        self.short_ids = list(map(short_id_in, items))
+        times = []
+        about = []
+        changes = set()
+        for item, short_id in zip(items, self.short_ids, strict=True):
+            if isinstance(item, (Recorded, ReportNote)):
+                times.append(item.claim.timestamp if isinstance(item, Recorded) else item.timestamp)
+                about.append(short_id or 0)
+            elif short_id is not None:
+                changes.add(short_id)
+        known = reader.with_ids(connection, about, first_seq_at(min(times, default=0) - remember_ms))
         self.reported = {report.id for _, report in known.orphans}
         self.superseded: list[Recorded] = []
         self._events: defaultdict[tuple[str | None, str], list[Recorded]] = defaultdict(list)
         for event in known.events:
             self._events[_namesakes(event)].append(event)
         self._names = {(note.id, note.report.id) for _, note in known.notes}
-        changes = sorted({short_id_in(item) or 0 for item in items if isinstance(item, ListNote | ErasureNote)})
-        query = sa.select(entries.c.content).where(entries.c.kind + 0 == int(Kind.CHANGE))
-        self._changes = {_change_name(read_note(row.content)) for row in with_short_ids(connection, query, changes, 0)}
+        rows = with_short_ids(connection, _CHANGES, sorted(changes), 0)
+        self._changes = {_change_name(read_note(row.content)) for row in rows}
 
     def is_new(self, item: Item) -> bool:
         """It is then known, so that a second copy among the items is not new."""
@@ -54,7 +61,7 @@ class Repeats:
             namesakes = self._events[_namesakes(item)]
             if namesakes and not item.claim.imported:
                 self._supersede(item, namesakes)
-            is_new = not any(self._repeats(item, other) for other in namesakes)
+            is_new = not namesakes or not any(self._repeats(item, other) for other in namesakes)
             if is_new:
                 namesakes.append(item)
         elif isinstance(item, ReportNote):

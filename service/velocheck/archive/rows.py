@@ -1,6 +1,9 @@
 """What is derived from an event or a note: its terms, and its row of `hits`."""
 
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import chain
+from types import NoneType
 from typing import Any
 
 from velocheck.answers import to_json
@@ -9,10 +12,11 @@ from velocheck.records.codec import Outcome
 from velocheck.records.ledger import standing, words_of
 from velocheck.records.notes import DismissalNote, ErasureNote, ListNote, Note, ReportNote, SetupNote
 from velocheck.records.quick import QUICK_LIST, Switch
-from velocheck.records.recorded import Recorded
+from velocheck.records.recorded import Recorded, alike, field_columns
 from velocheck.records.search import Search, was_degraded
-from velocheck.records.terms import NAMING_FIELDS, TEXT, is_free_text, spellings, term
+from velocheck.records.terms import NAMING_FIELDS, TEXT, is_free_text, spellings, term, terms_of_texts
 from velocheck_rules import TABLE_PREFIX, Value
+from velocheck_state import text_of
 
 AMOUNT_SCALE = 10_000
 AMOUNT_LIMB = 2**30
@@ -50,32 +54,69 @@ def later_terms(outcome: Outcome, event_type: str | None = None) -> list[int]:
 
 
 def terms_of_fields(fields: dict[str, Value]) -> list[int]:
-    """An id and a timestamp have indexes of their own."""
-    return [
-        _common_term(name, spelling)
-        for name, value in fields.items()
-        if value is not None and name not in NAMING_FIELDS
-        for spelling in spellings(value)
-    ]
+    columns = _term_columns({name: (value,) for name, value in fields.items()})
+    return [*filter(None, chain.from_iterable(columns))]
 
 
-def terms_of_event(event: Recorded) -> list[int]:
-    found = terms_of_fields(event.fields)
+def terms_of_events(events: Sequence[Recorded]) -> list[list[int]]:
+    """Those of each event. They are worked out a field at a time, so that a value that recurs is digested once."""
+    found = [_terms_of_outcome(event) for event in events]
+    for indexes, some in alike(events):
+        for at, own in zip(indexes, zip(*_term_columns(field_columns(some)), strict=True), strict=False):
+            found[at] += filter(None, own)
+    return found
+
+
+def _term_columns(columns: dict[str, Sequence[Value]]) -> list[Iterable[int | None]]:
+    """A value that is missing has None. An id and a timestamp have indexes of their own."""
+    found: list[Iterable[int | None]] = []
+    for name, column in columns.items():
+        if name in NAMING_FIELDS:
+            continue
+        if {str, NoneType}.issuperset(map(type, column)):
+            found += _text_columns(name, column)
+            continue
+        # A decimal takes longer to hash than to print.
+        keys = list(map(str, column))
+        values = {key: value for key, value in dict(zip(keys, column, strict=True)).items() if value is not None}
+        terms = dict(zip(values, terms_of_texts(name, map(text_of, values.values())), strict=True))
+        found.append(map(terms.get, keys))
+    return found
+
+
+def _text_columns(name: str, column: Sequence[Any]) -> list[Iterable[int | None]]:
+    """There is a second column if an address has another spelling."""
+    texts = set(column)
+    texts.discard(None)
+    terms = dict(zip(texts, terms_of_texts(name, texts), strict=True))
+    others = {text: term(name, other) for text in texts if "@" in text for other in spellings(text)[1:]}
+    return [map(each.get, column) for each in (terms, others) if each]
+
+
+def _terms_of_outcome(event: Recorded) -> list[int]:
     outcome = event.outcome
+    if not outcome.decision:
+        return []
     event_type = event.claim.event_type
-    if outcome.decision:
-        found += decided_term(event_type), decision_term(outcome.decision, event_type)
-        if outcome.given or outcome.reported or outcome.superseded:
-            found += later_terms(outcome, event_type)
-        if event.claim.received_ms and was_degraded(event):
-            found.append(DEGRADED_TERM)
+    found = [*_terms_of_decision(outcome.decision, event_type)]
+    if outcome.given or outcome.reported or outcome.superseded:
+        found += later_terms(outcome, event_type)
+    if event.claim.received_ms and was_degraded(event):
+        found.append(DEGRADED_TERM)
+    if outcome.fired or outcome.shadow:
         found += [_common_term(":rule", event.made_by.rules[at].id) for at, _ in (*outcome.fired, *outcome.shadow)]
+    if event.lookups or outcome.reported or str in map(type, outcome.features):
         found += [
             _common_term(TEXT, value)
             for value in (*outcome.features, *event.lookups.values(), outcome.reported and outcome.facts.status_reason)
             if isinstance(value, str)
         ]
     return found
+
+
+@lru_cache(maxsize=1024)
+def _terms_of_decision(decision: str, event_type: str | None) -> tuple[int, int]:
+    return decided_term(event_type), decision_term(decision, event_type)
 
 
 def terms_of_search(search: Search) -> list[int]:
@@ -116,10 +157,10 @@ def terms_of_note(note: Note) -> list[int]:
 
 def hit_row(payment: Recorded) -> tuple[Any, ...] | None:
     outcome = payment.outcome
-    rules = payment.made_by.rules
-    event_type = payment.claim.event_type
     if not (outcome.fired or outcome.shadow or outcome.reported or outcome.is_review):
         return None
+    rules = payment.made_by.rules
+    event_type = payment.claim.event_type
     fraud = outcome.reported_facts.get("fraud")
     is_waiting = outcome.awaits_review and not (payment.hidden or event_type)
     if payment.claim.imported and not fraud:

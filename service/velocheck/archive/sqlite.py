@@ -27,8 +27,11 @@ _WRITER_PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",
     "secure_delete = ON",
-    "journal_size_limit = 67108864",
+    # This is twice the size at which a checkpoint starts, so that the `-wal` is not cut and grown again after each.
+    "journal_size_limit = 134217728",
     "cache_size = -65536",
+    # A statement of many rows keeps a copy of each page that it changes, which would otherwise go to a file.
+    "temp_store = MEMORY",
     "wal_autocheckpoint = 16000",
 )
 _MAKE_WRITABLE = "give a file in a folder that exists, and let this user write both"

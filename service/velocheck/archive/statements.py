@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,13 +10,16 @@ import sqlalchemy as sa
 from velocheck.answers import from_json, to_json
 from velocheck.archive import schema
 
+_ROWS_IN_A_STATEMENT = 64
+_STATE = sa.select(schema.state.c.value).where(schema.state.c.name == sa.bindparam("name"))
+
 
 def insert_many(connection: sa.Connection, table: sa.Table, rows: Sequence[tuple[Any, ...]]) -> None:
     """Rows have every column, in order. This is several times as fast as SQLAlchemy's own way."""
     if not rows:
         return
     if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql(f"INSERT INTO {table.name} VALUES ({', '.join('?' * len(table.c))})", list(rows))
+        _insert_into_sqlite(connection, table, rows)
         return
     driver: Any = connection.connection.driver_connection
     driver_error = connection.dialect.loaded_dbapi.Error
@@ -26,6 +30,18 @@ def insert_many(connection: sa.Connection, table: sa.Table, rows: Sequence[tuple
                 copy.write_row(row)
     except driver_error as error:
         raise sa.exc.DBAPIError.instance("COPY", None, error, driver_error) from None
+
+
+def _insert_into_sqlite(connection: sa.Connection, table: sa.Table, rows: Sequence[tuple[Any, ...]]) -> None:
+    """A statement of many rows opens the table once, and waits for Python's lock once."""
+    insert = f"INSERT INTO {table.name} VALUES "
+    one = f"({', '.join('?' * len(table.c))})"
+    size = _ROWS_IN_A_STATEMENT
+    cut = len(rows) - len(rows) % size
+    if groups := [tuple(chain.from_iterable(rows[at : at + size])) for at in range(0, cut, size)]:
+        connection.exec_driver_sql(insert + ", ".join([one] * size), groups)
+    if rest := list(rows[cut:]):
+        connection.exec_driver_sql(insert + one, rest)
 
 
 def upsert(
@@ -56,7 +72,7 @@ def _upsert_sql(
 
 
 def get_state(connection: sa.Connection, name: str) -> Any:
-    stored = connection.scalar(sa.select(schema.state.c.value).where(schema.state.c.name == name))
+    stored = connection.scalar(_STATE, {"name": name})
     return stored and from_json(stored)
 
 

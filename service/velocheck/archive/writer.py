@@ -12,17 +12,20 @@ from velocheck.answers import to_json
 from velocheck.archive import gaps, imports, incidents, index, lists, marks, model_files, outbox, retention, schema
 from velocheck.archive.database import FAILURES, Database, cause, is_about_a_row
 from velocheck.archive.entries import Entries, first_seq_at, short_id_of
-from velocheck.archive.repeats import Item, Repeats, short_id_in
-from velocheck.archive.rows import decision_term, hit_row, later_terms, terms_of_event, terms_of_fields, terms_of_note
+from velocheck.archive.repeats import Item, Repeats
+from velocheck.archive.rows import decision_term, hit_row, later_terms, terms_of_events, terms_of_fields, terms_of_note
 from velocheck.archive.schema import WEEK_US, Kind
 from velocheck.archive.statements import get_state, insert_many, set_state, upsert
+from velocheck.records.codec import Claim
 from velocheck.records.description import Description
 from velocheck.records.marks import Secret
-from velocheck.records.notes import DismissalNote, ErasureNote, ListNote, ReportNote, SetupNote
+from velocheck.records.notes import DismissalNote, ErasureNote, ListNote, Note, ReportNote, SetupNote
 from velocheck.records.recorded import Recorded
 from velocheck_rules import DAY_MS
 
 SET_ASIDE_MS = 30 * DAY_MS
+_DECISION = int(Kind.DECISION)
+_CHANGE = int(Kind.CHANGE)
 
 log = logging.getLogger(__name__)
 
@@ -115,48 +118,50 @@ class Writer:
 
     def _add(self, connection: sa.Connection, items: Sequence[Item], at_ms: int, is_news: bool) -> None:
         repeats = Repeats(connection, self._entries, items, self._remember_ms())
-        items = [item for item in items if repeats.is_new(item) and _is_a_change(connection, item)]
+        new = [pair for pair in zip(items, repeats.short_ids, strict=True) if _is_new(connection, repeats, pair[0])]
         if repeats.superseded:
             imports.remove(connection, [each for each in repeats.superseded if each.seq])
-            items = [item for item in items if not any(item is each for each in repeats.superseded)]
-        if not items:
+            new = [pair for pair in new if not any(pair[0] is each for each in repeats.superseded)]
+        if not new:
             return
-        first = _take_places(connection, len(items), at_ms)
-        rows = [_entry(seq, item) for seq, item in enumerate(items, first)]
-        terms = [self._terms(connection, item) for item in items]
+        first = _take_places(connection, len(new), at_ms)
+        items = [item for item, _ in new]
+        events = [item for item in items if isinstance(item, Recorded)]
+        notes = {seq: item for seq, item in enumerate(items, first) if not isinstance(item, Recorded)}
+        rows = [_entry(seq, item, short_id) for seq, (item, short_id) in enumerate(new, first)]
+        terms = terms_of_events(events)
+        for seq, note in notes.items():
+            terms.insert(seq - first, self._terms_of_note(connection, note))
         insert_many(connection, schema.entries, rows)
         index.add_terms(connection, first, terms)
-        index.add_spans(connection, ((*row[:2], row[3] == Kind.DECISION) for row in rows if row[3] != Kind.CHANGE))
+        index.add_spans(connection, [(row[0], row[1], row[3] == _DECISION) for row in rows if row[3] != _CHANGE])
 
         if is_news:
             outbox.add_hits(connection, enumerate(items, first))
-        for seq, item in enumerate(items, first):
-            if isinstance(item, DismissalNote):
-                incidents.dismiss(connection, item.incident, seq)
+        for seq, note in notes.items():
+            if isinstance(note, DismissalNote):
+                incidents.dismiss(connection, note.incident, seq)
 
-        events = [item for item in items if isinstance(item, Recorded)]
         insert_many(connection, schema.hits, list(filter(None, map(hit_row, events))))
         imports.add(connection, events)
-        reports = [item for item in items if isinstance(item, ReportNote)]
+        reports = [note for note in notes.values() if isinstance(note, ReportNote)]
         self._relabel(
             connection,
-            [each for each in events if each.claim.id in repeats.reported],
+            [each for each in events if each.claim.id in repeats.reported] if repeats.reported else [],
             [each for each in reports if "fraud" in each.facts or "decision" in each.facts],
         )
-        lists.apply(connection, [item for item in items if isinstance(item, ListNote)])
-        for erasure in (item for item in items if isinstance(item, ErasureNote)):
+        lists.apply(connection, [note for note in notes.values() if isinstance(note, ListNote)])
+        for erasure in (note for note in notes.values() if isinstance(note, ErasureNote)):
             _add_erasure(connection, erasure)
         received_us = [event.received_us for event in events]
         received_us += [(report.timestamp if report.claim else report.at_ms) * 1000 for report in reports]
         marks.reopen(connection, min(received_us, default=first), terms, self._secrets)
 
-    def _terms(self, connection: sa.Connection, item: Item) -> list[int]:
-        if isinstance(item, Recorded):
-            return terms_of_event(item)
-        if isinstance(item, ReportNote) and item.claim:
-            sent = self._entries.made_by(connection, item.claim.ruleset).named(item.claim.row)
-            return terms_of_note(item) + terms_of_fields(sent)
-        return terms_of_note(item)
+    def _terms_of_note(self, connection: sa.Connection, note: Note) -> list[int]:
+        if isinstance(note, ReportNote) and note.claim:
+            sent = self._entries.made_by(connection, note.claim.ruleset).named(note.claim.row)
+            return terms_of_note(note) + terms_of_fields(sent)
+        return terms_of_note(note)
 
     def _relabel(self, connection: sa.Connection, payments: Sequence[Recorded], reports: Sequence[ReportNote]) -> None:
         """Brings up to date what is derived from these payments, and from those that these reports are about."""
@@ -186,10 +191,12 @@ def _blames_an_item(error: Exception) -> bool:
     return is_about_a_row(error) or isinstance(error, ArithmeticError | LookupError | TypeError | ValueError)
 
 
-def _is_a_change(connection: sa.Connection, item: Item) -> bool:
+def _is_new(connection: sa.Connection, repeats: Repeats, item: Item) -> bool:
+    return repeats.is_new(item) and (not isinstance(item, SetupNote) or _is_a_change(connection, item))
+
+
+def _is_a_change(connection: sa.Connection, item: SetupNote) -> bool:
     """Every server notes its rules and keys as it starts."""
-    if not isinstance(item, SetupNote):
-        return True
     item.before = get_state(connection, item.what)
     set_state(connection, item.what, item.after)
     if item.what == "rules" and item.before:  # Most commits leave the rules as they are.
@@ -207,19 +214,24 @@ def _take_places(connection: sa.Connection, count: int, at_ms: int) -> int:
     return int(first)
 
 
-def _entry(seq: int, item: Item) -> tuple[Any, ...]:
-    short_id = short_id_in(item)
+def _entry(seq: int, item: Item, short_id: int | None) -> tuple[Any, ...]:
     if isinstance(item, Recorded):
         item.seq = seq
-        shown = Kind.IMPORTED if item.claim.imported else Kind.DECISION
-        kind = Kind.EVENT if item.claim.event_type else Kind.HIDDEN if item.hidden else shown
         lookups = to_json(item.lookups) if item.lookups else None
-        return seq, item.claim.timestamp, short_id, int(kind), item.record.stored, lookups
+        return seq, item.claim.timestamp, short_id, _kind_of(item.claim), item.record.stored, lookups
     if isinstance(item, ReportNote):
         return seq, item.timestamp, short_id, int(Kind.REPORT), to_json(msgspec.structs.replace(item, alerts=())), None
     if isinstance(item, ErasureNote):
         item = msgspec.structs.replace(item, term=0, text_term=None, mark=None)
-    return seq, item.at_ms, short_id, int(Kind.CHANGE), to_json(item), None
+    return seq, item.at_ms, short_id, _CHANGE, to_json(item), None
+
+
+def _kind_of(claim: Claim) -> int:
+    if claim.event_type:
+        return int(Kind.EVENT)
+    if claim.is_hidden:
+        return int(Kind.HIDDEN)
+    return int(Kind.IMPORTED) if claim.imported else _DECISION
 
 
 def _add_erasure(connection: sa.Connection, note: ErasureNote) -> None:

@@ -2,17 +2,20 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
 
 import sqlalchemy as sa
 
 from velocheck.archive.database import Database
 from velocheck.archive.entries import Entries, report_in
 from velocheck.archive.schema import Kind, entries
-from velocheck.incidents import Payment, Scan
+from velocheck.incidents import Layout, Scan
+from velocheck.incidents.held import flags_of
 from velocheck.incidents.hits import speaks_against
+from velocheck.incidents.layout import Cell
 from velocheck.records.codec import to_hits
 from velocheck.records.notes import ReportNote
-from velocheck.records.recorded import Recorded
+from velocheck.records.recorded import Recorded, alike, field_columns
 from velocheck_rules import Value
 
 _STEP = 4000
@@ -59,14 +62,13 @@ class Feeder:
         if len(rows) == _STEP:
             last = rows[-1].seq
         items.update((payment.seq, payment) for payment in batch if payment.seq <= last)
-        for seq in sorted(items):
-            item = items[seq]
-            if isinstance(item, ReportNote):
-                _report(scan, seq, item)
-            elif item.claim.imported:
-                scan.learn(_payment(item))
+        ordered = sorted(items.items())
+        cells = iter(_cells(scan.layout, [item for _, item in ordered if isinstance(item, Recorded)]))
+        for seq, item in ordered:
+            if isinstance(item, Recorded):
+                _take(scan, item, next(cells))
             else:
-                scan.add(_payment(item))
+                _report(scan, seq, item)
         return last, len(items)
 
     def fetch(self, seqs: Sequence[int]) -> Iterator[tuple[int, str, Mapping[str, Value]]]:
@@ -77,8 +79,19 @@ class Feeder:
         return ((payment.seq, payment.claim.id, payment.values) for payment in payments)
 
 
-def _payment(recorded: Recorded) -> Payment:
-    made_by = recorded.made_by
+def _cells(layout: Layout, payments: Sequence[Recorded]) -> list[tuple[Cell, ...]]:
+    found: list[tuple[Cell, ...]] = [()] * len(payments)
+    for indexes, some in alike(payments):
+        columns = field_columns(some)
+        # A payment that was imported has no features.
+        features = zip_longest(*[payment.outcome.features for payment in some])
+        columns.update(zip(some[0].made_by.features[None], features, strict=False))
+        for at, cells in zip(indexes, layout.all_cells(columns, len(some)), strict=True):
+            found[at] = cells
+    return found
+
+
+def _take(scan: Scan, recorded: Recorded, cells: tuple[Cell, ...]) -> None:
     claim = recorded.claim
     outcome = recorded.outcome
     at_ms = recorded.seq // 1000
@@ -86,11 +99,9 @@ def _payment(recorded: Recorded) -> Payment:
         at_ms = claim.timestamp
     elif at_ms - recorded.record.arrived_ms > _BACKLOG_MS:
         at_ms = recorded.record.arrived_ms
-    values = made_by.named(claim.row)
-    values.update(zip(made_by.features[None], outcome.features, strict=False))
-    is_hit = bool(outcome.fired) and any(map(speaks_against, to_hits(made_by, outcome.fired, outcome.points)))
+    is_hit = bool(outcome.fired) and any(map(speaks_against, to_hits(recorded.made_by, outcome.fired, outcome.points)))
     status = outcome.reported_facts.get("status") if outcome.reported else None
-    return Payment(recorded.seq, at_ms, claim.id, values, is_hit, outcome.told == "block", status)
+    scan.take(recorded.seq, at_ms, claim.id, cells, flags_of(is_hit, outcome.told == "block", status), claim.imported)
 
 
 def _report(scan: Scan, seq: int, note: ReportNote) -> None:

@@ -200,6 +200,11 @@ class Held:
         return parts
 
 
+def flags_of(is_hit: bool, is_blocked: bool, status: str | None) -> int:
+    """Those that a payment brings with it. The decline of one that was blocked is our own doing, and so is no sign."""
+    return (HIT if is_hit else 0) | (BLOCKED if is_blocked else DECLINED if status == "declined" else 0)
+
+
 def mark(fresh: Sequence[Row]) -> None:
     for row in fresh:
         row.marks = row.flags

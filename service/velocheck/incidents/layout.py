@@ -1,7 +1,7 @@
 """The dimensions along which traffic is cut into segments, which follow from the rule set alone."""
 
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from socket import AF_INET, AF_INET6, inet_pton
 from typing import Literal, NamedTuple
@@ -57,6 +57,7 @@ class Layout:
             *(Dimension(name, kind) for name in self._amounts for kind in ("value", "band")),
             *(Dimension(name, "value") for name in self._codes),
         )
+        self.names = frozenset(names)
         self.keys = tuple(at for at, name in enumerate(self._texts) if name in keys)
         self.amount = self.dimensions.index(Dimension("amount", "value"))
         self.of_amount = frozenset(at for at, each in enumerate(self.dimensions) if each.name in amounts)
@@ -65,28 +66,40 @@ class Layout:
         return isinstance(other, Layout) and (self.dimensions, self.keys) == (other.dimensions, other.keys)
 
     def cells(self, values: Mapping[str, Value]) -> tuple[Cell, ...]:
-        """A value of another type, which a payment under earlier rules may hold, is taken as missing."""
-        get = values.get
-        cells: list[Cell] = [
-            text if type(text) is str and len(text) <= MAX_TEXT else None for text in map(get, self._texts)
+        return self.all_cells({name: (values.get(name),) for name in self.names}, 1)[0]
+
+    def all_cells(self, columns: Mapping[str, Sequence[Value]], count: int) -> list[tuple[Cell, ...]]:
+        """The cells of `count` payments, whose values are given by name.
+
+        A value of another type, which a payment under earlier rules may hold, is taken as missing.
+        """
+        column = {name: columns.get(name) or (None,) * count for name in self.names}
+        cells: list[Iterable[Cell]] = [
+            [text if type(text) is str and len(text) <= MAX_TEXT else None for text in column[name]]
+            for name in self._texts
         ]
-        for text in map(get, self._grouped):
-            if type(text) is not str or ("." not in text and ":" not in text):
-                cells.append(None)
-            elif "@" in text:
-                cells.append(email_domain(text[-MAX_TEXT:]))
-            else:
-                cells.append(_networks(text)[0])
-        for text in map(get, self._addresses):
-            cells += _networks(text) if type(text) is str else (None, None)
-        for number in map(get, self._amounts):
-            if (type(number) is Decimal or type(number) is int) and 0 <= (amount := float(number)) < _LIMIT:
-                cells += (amount, bisect_right(_EDGES, amount) - 1)
-            else:
-                cells += (None, None)
-        for code in map(get, self._codes):
-            cells.append(code if isinstance(code, int) else None)
-        return tuple(cells)
+        cells += [
+            [_group(text) if type(text) is str and ("." in text or ":" in text) else None for text in column[name]]
+            for name in self._grouped
+        ]
+        for name in self._addresses:
+            cells += zip(
+                *[_networks(text) if type(text) is str else (None, None) for text in column[name]], strict=True
+            )
+        for name in self._amounts:
+            amounts = [
+                amount
+                if (type(each) is Decimal or type(each) is int) and 0 <= (amount := float(each)) < _LIMIT
+                else None
+                for each in column[name]
+            ]
+            cells += (amounts, [None if each is None else bisect_right(_EDGES, each) - 1 for each in amounts])
+        cells += [[code if isinstance(code, int) else None for code in column[name]] for name in self._codes]
+        return list(zip(*cells, strict=True))
+
+
+def _group(text: str) -> Cell:
+    return email_domain(text[-MAX_TEXT:]) if "@" in text else _networks(text)[0]
 
 
 def _networks(text: str) -> tuple[bytes | None, bytes | None]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from velocheck.incidents.cases import Cases
 from velocheck.incidents.checkpoint import Checkpoint, Fetch, Fetched, columns_of, restored_case, stored_case
-from velocheck.incidents.held import BLOCKED, DECLINED, HIT, NEW, SMALL, Held, Row, mark
+from velocheck.incidents.held import BLOCKED, DECLINED, NEW, SMALL, Held, Row, flags_of, mark
 from velocheck.incidents.judging import judged
 from velocheck.incidents.jumps import SPAN_MS, jumped
 from velocheck.incidents.layout import CARD, CURRENCY, Cell, Layout
@@ -45,16 +45,33 @@ class Scan:
         """By a digest of each seed that was lately looked into, the last position that it had then."""
         self._jumps: dict[tuple[int, str, Cell, str], Jumped] = {}
 
+    @property
+    def layout(self) -> Layout:
+        return self._held.layout
+
     def add(self, payment: Payment) -> None:
-        if payment.at_ms > self._now_ms:
-            self.advance(payment.at_ms)
-        self._keep(payment)
-        self._serial += 1
+        self.take(*self._placed(payment), is_history=False)
 
     def learn(self, payment: Payment) -> None:
         """Takes a payment as history only. It adds to the known cards and the usual figures, and opens nothing."""
-        self._held.floor = payment.position
-        self._keep(payment)
+        self.take(*self._placed(payment), is_history=True)
+
+    def take(self, position: int, at_ms: int, id_: str, cells: tuple[Cell, ...], flags: int, is_history: bool) -> None:
+        """As `add` or `learn`, for a caller who has made many payments' cells at once. `flags` are from `flags_of`."""
+        held = self._held
+        if is_history:
+            held.floor = position
+        elif at_ms > self._now_ms:
+            self.advance(at_ms)
+        if len(self._fresh) >= _MOST_FRESH:
+            self._judge(self._now_ms)
+        if type(card := cells[CARD]) is str and self._cards.is_new(card):
+            flags |= NEW
+        if type(amount := cells[held.layout.amount]) is float and self._amounts.is_small(amount, cells[CURRENCY]):
+            flags |= SMALL
+        row = held.by_id[id_] = Row(position, self._now_ms, self._serial, flags, 0, 0, id_, cells)
+        self._fresh.append(row)
+        self._serial += not is_history
 
     def report(self, at_ms: int, id_: str, status: str) -> None:
         """A later status. The decline of a payment that was blocked is our own doing, and so is no sign."""
@@ -136,21 +153,9 @@ class Scan:
     def _tick_end_ms(self) -> int:
         return (self._now_ms // TICK_MS + 1) * TICK_MS
 
-    def _keep(self, payment: Payment) -> None:
-        if len(self._fresh) >= _MOST_FRESH:
-            self._judge(self._now_ms)
-        position, _, id_, values, is_hit, is_blocked, status = payment
-        layout = self._held.layout
-        cells = layout.cells(values)
-        flags = BLOCKED if is_blocked else DECLINED if status == "declined" else 0
-        if is_hit:
-            flags |= HIT
-        if type(card := cells[CARD]) is str and self._cards.is_new(card):
-            flags |= NEW
-        if type(amount := cells[layout.amount]) is float and self._amounts.is_small(amount, cells[CURRENCY]):
-            flags |= SMALL
-        row = self._held.by_id[id_] = Row(position, self._now_ms, self._serial, flags, 0, 0, id_, cells)
-        self._fresh.append(row)
+    def _placed(self, payment: Payment) -> tuple[int, int, str, tuple[Cell, ...], int]:
+        position, at_ms, id_, values, is_hit, is_blocked, status = payment
+        return position, at_ms, id_, self.layout.cells(values), flags_of(is_hit, is_blocked, status)
 
     def _judge(self, now_ms: int) -> None:
         held = self._held

@@ -1,7 +1,9 @@
 """An event with its answer and its reports, as it is read from Redis or from the archive."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from velocheck.answers import Decision, FactReport
 from velocheck.records.answered import with_answer
@@ -13,7 +15,7 @@ from velocheck_rules import Facts, Value, format_time
 from velocheck_state import SENDER_SKEW_MS, Record
 
 
-@dataclass
+@dataclass(slots=True)
 class Recorded:
     """A transaction or another event.
 
@@ -111,6 +113,20 @@ class Recorded:
         if self.seq or (self.awaits_archive and all(report.id for report in self.outcome.all_reports)):
             decision.reports = list(map(_shown, self.reports))
         return decision
+
+
+def alike(events: Sequence[Recorded]) -> Iterator[tuple[list[int], list[Recorded]]]:
+    """The events of each rule set and type, with their indexes. Those have the same fields, and so make columns."""
+    groups: defaultdict[tuple[Description, str | None], list[int]] = defaultdict(list)
+    for at, event in enumerate(events):
+        groups[event.made_by, event.claim.event_type].append(at)
+    return ((indexes, [events[at] for at in indexes]) for indexes in groups.values())
+
+
+def field_columns(events: Sequence[Recorded]) -> dict[str, Sequence[Value]]:
+    """The values of events that are `alike`, by field."""
+    columns: list[Any] = list(zip(*[event.claim.row for event in events], strict=True))
+    return events[0].made_by.named(columns, events[0].claim.event_type)  # type: ignore[return-value]
 
 
 def unscored(made_by: Description, claim: Claim) -> Recorded:

@@ -1,6 +1,8 @@
 """A term is the number under which the archive indexes one value of one field. This is a stored format."""
 
 import re
+import struct
+from collections.abc import Iterable
 from hashlib import blake2b
 
 from velocheck_rules import Value
@@ -16,6 +18,17 @@ _ADDRESS = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s]+")
 def term(field: str, value: Value) -> int:
     text = text_of(value).casefold() if field == TEXT else text_of(value)
     return int.from_bytes(blake2b(f"{field}={text}".encode(), digest_size=8).digest(), "little", signed=True)
+
+
+def terms_of_texts(field: str, texts: Iterable[str]) -> tuple[int, ...]:
+    """As `term` for many values of an event's field, each given as its `text_of`."""
+    start = blake2b(f"{field}=".encode(), digest_size=8).copy
+    digests = []
+    for text in texts:
+        digest = start()
+        digest.update(text.encode())
+        digests.append(digest.digest())
+    return struct.unpack(f"<{len(digests)}q", b"".join(digests))
 
 
 def is_address(value: Value) -> bool:
