@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from velocheck_loadtest.trials import Plan
     from velocheck_rules import RuleSet
 
-_WARM_PAYMENTS, _LONGEST_WARM_MS = 200_000, 400 * 86_400_000
+_WARM_PAYMENTS = 200_000
+_LONGEST_WARM_MS = 400 * 86_400_000
 
 
 def _milliseconds(text: str, option: str) -> int:
@@ -103,7 +104,7 @@ def command(
     Examples:
       velocheck loadtest --rate 1000 --duration 30s --report load.html
       velocheck loadtest --file payloads.jsonl --warm --feedback 0.1
-      velocheck loadtest --url http://127.0.0.1:8000 --find-max --duration 15s
+      velocheck loadtest --find-max --slo-p999 25ms
     """
     import msgspec
 
@@ -117,14 +118,15 @@ def command(
     warm_count = warm_payments or _WARM_PAYMENTS * warm
     if url and rules and not (file or warm_count):
         raise typer.BadParameter("--rules is for the private server, --file and --warm; the one at --url has its own")
-    duration_ms, slo_p999_ms = _milliseconds(duration, "--duration"), _milliseconds(slo_p999, "--slo-p999")
+    duration_ms = _milliseconds(duration, "--duration")
+    slo_p999_ms = _milliseconds(slo_p999, "--slo-p999")
     unwind_on_termination()
     try:
         path = find_rules(rules) if file or warm_count or not url else None
         ruleset = load_rules(path) if path else None
         traffic = Traffic(Payloads.read(file, ruleset) if file and ruleset else None, warm_count)
         with _target(url, path, grpc) as address:
-            plan = trials.Plan(address, grpc, api_key, duration_ms, slo_p999_ms, traffic, feedback)
+            plan = trials.Plan(address, grpc, api_key, duration_ms, slo_p999_ms, traffic, feedback, find_max)
             if warm_count and ruleset:
                 _warm(plan, ruleset)
             results = _search(plan, rate) if find_max else [_trial(plan, rate)]
@@ -144,7 +146,7 @@ def command(
     if report:
         target = f"{url or 'a private server'}, over {'gRPC' if grpc else 'HTTP'}"
         _write_report(report, shown, target, headline, results if find_max else [])
-    if best is None:
+    if not (best if find_max else shown.slo_held):
         raise typer.Exit(1)
 
 
@@ -186,7 +188,7 @@ def _search(plan: "Plan", start: int) -> list["Result"]:
 
     def trial(rate: int) -> "Result":
         result = _trial(plan, rate)
-        say(f"  {wording.outcome(result)}: p99.9 {wording.number(result.p999_ms)} ms, {result.misses:,} misses")
+        say(f"  {wording.progress(result)}")
         return result
 
     return trials.search(trial, start)

@@ -69,6 +69,9 @@ class GrpcSender:
             return _failure(error)
         return None
 
+    def archive_lag_ms(self) -> None:
+        """The gRPC port does not give it."""
+
 
 def _failure(error: grpc.RpcError) -> Failure:
     if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:

@@ -14,7 +14,6 @@ import random
 import sys
 import time
 from argparse import ArgumentTypeError
-from collections import deque
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -22,13 +21,14 @@ from typing import Any
 import gevent
 import msgspec
 from gevent.pool import Group
+from gevent.queue import SimpleQueue
 from locust import User, events, task
 from locust.env import Environment
 from locust.exception import StopUser
 from locust.runners import MasterRunner
 
 from velocheck_loadtest import wording
-from velocheck_loadtest.results import DEGRADED, Recorder, is_held
+from velocheck_loadtest.results import DEGRADED, MISSES_ONE_IN, Recorder, is_held
 from velocheck_loadtest.senders import TIMED_OUT, Failure, HttpSender, Sender
 from velocheck_loadtest.traffic import Traffic
 from velocheck_rules import parse_duration
@@ -36,6 +36,8 @@ from velocheck_rules import parse_duration
 _MOST_IN_FLIGHT = 200  # Further requests wait their turn, and the wait counts in their latency.
 _SHORTEST_TIMEOUT_S = 10.0
 _PROBES = 3
+_SETTLED_LAG_MS = 1000
+_SETTLING_S = 60
 _REPORTS = [{"status": "approved"}] * 17 + [{"status": "declined"}] * 2 + [{"fraud": True}]
 _read_traffic = msgspec.json.Decoder(Traffic, float_hook=Decimal).decode
 
@@ -49,6 +51,7 @@ class _Run:
         self.rate = 0.0
         self.started = self.started_cpu = 0.0
         self.refusal: str | None = None
+        self.archive_lag_ms: float | None = None
         self.senders: list[Sender] = []
         self.of_workers: dict[str, tuple[int, int]] = {}
         """On a master, each worker's requests and misses."""
@@ -61,7 +64,8 @@ class _Run:
             gc.collect()
             gc.freeze()
             gc.set_threshold(700, 10, 1_000_000_000)
-            self.started, self.started_cpu = time.monotonic(), time.process_time()
+            self.started = time.monotonic()
+            self.started_cpu = time.process_time()
         self.rate += rate
 
 
@@ -73,8 +77,11 @@ class Payments(User):
         self._options: Any = self.environment.parsed_options
         self._traffic = _read_traffic(Path(self._options.traffic).read_bytes()) if self._options.traffic else Traffic()
         self._transactions = self._traffic.run(self._options.rate)
-        self._waiting: deque[float] = deque()
-        self._in_flight, self._reporting = Group(), Group()
+        # The greenlets that send stay for the whole run, which is cheaper than starting one for each request.
+        self._sending = Group()
+        self._due: SimpleQueue[float | None] = SimpleQueue()
+        self._unanswered = 0
+        self._reporting = Group()
         self._sender = self._connect()
         self.run_state.senders.append(self._sender)
 
@@ -82,14 +89,19 @@ class Payments(User):
     def pay(self) -> None:
         self.run_state.refusal = self._probe()
         if self.run_state.refusal is None:
+            self._let_archive_settle()
             self.run_state.join(self._options.rate)
             self._pace()
+            self.on_stop()
+            self.run_state.archive_lag_ms = self._sender.archive_lag_ms()
         gevent.spawn(self.environment.runner.quit)
         raise StopUser
 
     def on_stop(self) -> None:
         """Requests still unanswered are the slowest of the run, so they are waited for."""
-        self._in_flight.join()
+        for _ in range(len(self._sending)):
+            self._due.put(None)
+        self._sending.join()
         self._reporting.join()
 
     def _connect(self) -> Sender:
@@ -112,44 +124,57 @@ class Payments(User):
             gevent.sleep(0.3)
         return f"{self.host} did not score a first transaction: {failure}"
 
+    def _let_archive_settle(self) -> None:
+        """The backlog of `--warm` or of an earlier run would count against this one."""
+        give_up = time.monotonic() + _SETTLING_S
+        while (self._sender.archive_lag_ms() or 0) > _SETTLED_LAG_MS and time.monotonic() < give_up:
+            gevent.sleep(0.5)
+
     def _pace(self) -> None:
-        start, rate, count = time.monotonic(), self._options.rate, self._options.requests
+        recorder = self.run_state.recorder
+        rate = self._options.rate
+        count = self._options.requests
+        start = time.monotonic()
         for serial in range(count) if count else itertools.count():
             due = start + serial / rate
             while (now := time.monotonic()) < due:
                 gevent.sleep(due - now)
-            self.run_state.recorder.noticed(now - due)
-            self._waiting.append(due)
-            if len(self._in_flight) < _MOST_IN_FLIGHT:
-                self._in_flight.spawn(self._send_waiting)
+            recorder.noticed(now - due)
+            self._unanswered += 1
+            self._due.put(due)
+            if len(self._sending) < min(self._unanswered, _MOST_IN_FLIGHT):
+                self._sending.spawn(self._send_those_due)
             if serial % _MOST_IN_FLIGHT == 0:
+                if self._options.stop_once_missed and recorder.misses > count // MISSES_ONE_IN:
+                    break
                 # A pacer that is behind never sleeps in the loop above, so it yields here to let requests go out.
                 gevent.sleep(0)
-        self.on_stop()
 
-    def _send_waiting(self) -> None:
+    def _send_those_due(self) -> None:
         run = self.run_state
-        while self._waiting:
-            due = self._waiting.popleft()
+        while (due := self._due.get()) is not None:
             left_s = due + run.timeout_s - time.monotonic()
             payment_id, body = next(self._transactions)
             failure = self._sender.send(payment_id, body, left_s) if left_s > 0 else Failure(TIMED_OUT)
             latency_s = time.monotonic() - due
+            self._unanswered -= 1
             cause = failure.cause if failure else None
             run.recorder.finished(due - run.started, latency_s, cause)
-            self.environment.events.request.fire(
-                request_type="gRPC" if self._options.grpc else "POST",
-                name="score",
-                response_time=latency_s * 1000,
-                response_length=0,
-                exception=cause,
-                context={},
-            )
+            if not self._options.traffic:  # `velocheck loadtest` shows none of Locust's own statistics.
+                self.environment.events.request.fire(
+                    request_type="gRPC" if self._options.grpc else "POST",
+                    name="score",
+                    response_time=latency_s * 1000,
+                    response_length=0,
+                    exception=cause,
+                    context={},
+                )
             if not failure and random.random() < self._options.feedback:
                 self._reporting.spawn(self._report, payment_id)
 
     def _report(self, payment_id: str) -> None:
-        start, feedback = time.monotonic(), {"id": payment_id, **random.choice(_REPORTS)}
+        start = time.monotonic()
+        feedback = {"id": payment_id, **random.choice(_REPORTS)}
         failed = len(self._reporting) > _MOST_IN_FLIGHT or self._sender.report(feedback, self.run_state.timeout_s)
         self.run_state.recorder.reported(time.monotonic() - start, bool(failed))
 
@@ -166,6 +191,7 @@ def _add_options(parser: Any) -> None:
     parser.add_argument(
         "--slo-p999", type=parse_duration, default="250ms", include_in_web_ui=False, help="The limit on p99.9"
     )
+    parser.add_argument("--stop-once-missed", action="store_true", help="Stop once --requests cannot hold the SLO")
     parser.add_argument("--grpc", action="store_true", default=False, help="The host is velocheck's gRPC port")
     parser.add_argument("--feedback", type=float, default=0.0, help="The share of payments that get a report")
     parser.add_argument("--traffic", default="", include_in_web_ui=False, help="What `velocheck loadtest` has prepared")
@@ -214,6 +240,7 @@ def _judge(environment: Environment, **_: Any) -> None:
     result = run.recorder.result(run.rate, (time.process_time() - run.started_cpu) / (time.monotonic() - run.started))
     unanswered = [each.null_features for each in run.senders if each.null_features is not None]
     result.null_features = sorted(set.intersection(*unanswered)) if unanswered else []
+    result.archive_lag_ms = run.archive_lag_ms
     if options.result_file:
         Path(options.result_file).write_bytes(msgspec.json.encode(result))
     print(wording.summary(result, wording.verdict(result)))

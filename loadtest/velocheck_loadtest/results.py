@@ -16,6 +16,8 @@ MISSES_ONE_IN = 1000
 _BUSY_CPU_SHARE = 0.9
 _LAG_SHARE_OF_SLO = 0.2
 _POINTS_A_DECADE = 10
+_LONGEST_ARCHIVE_LAG_MS = 3000
+"""An archive that keeps up is about a second behind, since it copies in batches."""
 
 
 class Second(msgspec.Struct):
@@ -49,6 +51,7 @@ class Result(msgspec.Struct):
     """`curve` pairs percentiles with milliseconds. Each miss is one of `slow`, `degraded` and `errors`.
 
     `slo_held` is None if no request missed, but there were too few to say. `null_features` had no value in any answer.
+    `archive_lag_ms` is as the run ended. It is None with no archive, or if the server did not say.
     """
 
     rate: float
@@ -68,6 +71,16 @@ class Result(msgspec.Struct):
     timeline: list[Second]
     null_features: list[str] = []
     reports: Reports | None = None
+    archive_lag_ms: float | None = None
+
+    @property
+    def archive_fell_behind(self) -> bool:
+        return (self.archive_lag_ms or 0) > _LONGEST_ARCHIVE_LAG_MS
+
+    @property
+    def is_sustained(self) -> bool:
+        """Answers come before the archive, so they can hold the SLO for a while at a rate that it cannot keep."""
+        return bool(self.slo_held) and not self.archive_fell_behind
 
     @property
     def misses_allowed(self) -> int:
@@ -80,7 +93,7 @@ def is_held(requests: int, misses: int) -> bool | None:
     return True if requests >= MISSES_ONE_IN else None
 
 
-def _milliseconds(seconds: Iterable[float], percentiles: Sequence[float]) -> list[float]:
+def percentiles_ms(seconds: Iterable[float], percentiles: Sequence[float]) -> list[float]:
     """By nearest rank."""
     ordered = sorted(seconds) or [0.0]
     ranks = (max(1, math.ceil(round(percentile * len(ordered) / 100, 6))) for percentile in percentiles)
@@ -93,10 +106,16 @@ class Recorder:
     def __init__(self, slo_s: float) -> None:
         self.requests = 0
         self._slo_s = slo_s
-        self._lags, self._reports, self._failed_reports = array("f"), array("f"), 0
+        self._lags = array("f")
+        self._reports = array("f")
+        self._failed_reports = 0
         self._failures: Counter[str] = Counter()
         self._latencies_by_second: defaultdict[int, array[float]] = defaultdict(lambda: array("f"))
         self._misses_by_second: Counter[int] = Counter()
+
+    @property
+    def misses(self) -> int:
+        return self._misses_by_second.total()
 
     def noticed(self, lag_s: float) -> None:
         self._lags.append(max(lag_s, 0))
@@ -117,15 +136,16 @@ class Recorder:
     def so_far(self) -> tuple[int, int]:
         """The requests that have fallen due, and the misses. One that has no answer yet counts as a miss."""
         due = len(self._lags)
-        return due, self._misses_by_second.total() + due - self.requests
+        return due, self.misses + due - self.requests
 
     def result(self, rate: float, cpu_share: float) -> Result:
         steps = math.ceil(math.log10(max(self.requests, 10)) * _POINTS_A_DECADE)
         percentiles = [round(100 - 100 / 10 ** (step / _POINTS_A_DECADE), 6) for step in range(steps + 1)]
         latencies = chain.from_iterable(self._latencies_by_second.values())
-        p50, p99, p999, longest, *curve = _milliseconds(latencies, [50, 99, 99.9, 100, *percentiles])
-        [lag_ms], [report_ms] = _milliseconds(self._lags, [99.9]), _milliseconds(self._reports, [99.9])
-        misses = self._misses_by_second.total()
+        p50, p99, p999, longest, *curve = percentiles_ms(latencies, [50, 99, 99.9, 100, *percentiles])
+        [lag_ms] = percentiles_ms(self._lags, [99.9])
+        [report_ms] = percentiles_ms(self._reports, [99.9])
+        misses = self.misses
         kept_up = cpu_share < _BUSY_CPU_SHARE and lag_ms / 1000 <= max(self._slo_s * _LAG_SHARE_OF_SLO, 0.002)
         return Result(
             rate=rate,
@@ -148,5 +168,5 @@ class Recorder:
 
     def _second(self, second: int) -> Second:
         latencies = self._latencies_by_second[second]
-        p50, p99, longest = _milliseconds(latencies, [50, 99, 100])
+        p50, p99, longest = percentiles_ms(latencies, [50, 99, 100])
         return Second(second, len(latencies), self._misses_by_second[second], p50, p99, longest)

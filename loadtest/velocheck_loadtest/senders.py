@@ -1,5 +1,6 @@
 """Sends one transaction and judges the answer, over HTTP or gRPC. Calls block, so each has its own greenlet."""
 
+import re
 import socket
 import ssl
 import time
@@ -10,10 +11,12 @@ from urllib.parse import urlsplit
 import msgspec
 
 from velocheck.answers import to_json
-from velocheck_loadtest.wire import Post, Replies, answer_failure
+from velocheck_loadtest.wire import Post, Replies, answer_failure, get
 
 _IDLE_S = 2.0  # This is well below the time after which servers close an idle connection.
 TIMED_OUT = "no answer in time"
+_METRICS_TIMEOUT_S = 10.0
+_ARCHIVE_LAG = re.compile(rb"^velocheck_archive_lag_seconds (\S+)$", re.MULTILINE)
 
 
 class Failure(NamedTuple):
@@ -37,6 +40,9 @@ class Sender(Protocol):
         """Fails if any is refused. A degraded answer is counted later, and so is no failure."""
 
     def report(self, feedback: Mapping[str, Any], timeout_s: float) -> Failure | None: ...
+
+    def archive_lag_ms(self) -> float | None:
+        """None with no archive, or if the server does not say."""
 
 
 class _Flags(msgspec.Struct, gc=False):
@@ -86,6 +92,7 @@ class HttpSender:
         self._score, self._batch, self._feedback = (
             Post(parts.netloc, f"{prefix}/v1/{route}", api_key) for route in ("score", "score/batch", "feedback")
         )
+        self._metrics = get(parts.netloc, f"{prefix}/metrics", api_key)
         self._idle: list[tuple[float, _Connection]] = []
         self.null_features: set[str] | None = None
 
@@ -115,6 +122,14 @@ class HttpSender:
         body = self._post(self._feedback, feedback, timeout_s)
         return body if isinstance(body, Failure) else None
 
+    def archive_lag_ms(self) -> float | None:
+        try:
+            _, body = self._exchange(self._metrics, time.monotonic() + _METRICS_TIMEOUT_S)
+        except OSError:
+            return None
+        found = _ARCHIVE_LAG.search(body)
+        return round(float(found[1]) * 1000) if found else None
+
     def _post(self, post: Post, content: object, timeout_s: float) -> bytes | Failure:
         try:
             status, body = self._exchange(post(to_json(content)), time.monotonic() + timeout_s)
@@ -127,7 +142,9 @@ class HttpSender:
     def _exchange(self, request: bytes, deadline: float) -> tuple[int, bytes]:
         connection = self._connection(deadline)
         try:
-            connection.socket.sendall(request)
+            # gevent's `sendall` asks the system for the size of its buffer each time, and is seldom needed.
+            if (sent := connection.socket.send(request)) < len(request):
+                connection.socket.sendall(request[sent:])
             replies: list[tuple[int, bytes]] = []
             while not replies:
                 connection.socket.settimeout(_left(deadline))

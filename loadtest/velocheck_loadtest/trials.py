@@ -31,6 +31,7 @@ class Plan:
     slo_p999_ms: int
     traffic: Traffic = field(default_factory=Traffic)
     feedback: float = 0
+    stop_once_missed: bool = False
 
 
 def run_trial(plan: Plan, rate: int) -> Result:
@@ -39,13 +40,14 @@ def run_trial(plan: Plan, rate: int) -> Result:
     It runs in an empty folder, where it finds no settings file.
     """
     with tempfile.TemporaryDirectory(prefix="velocheck-") as folder:
-        result, traffic = Path(folder, "result.json"), Path(folder, "traffic.json")
+        result = Path(folder, "result.json")
+        traffic = Path(folder, "traffic.json")
         traffic.write_bytes(to_json(plan.traffic))
         command = [
             *(sys.executable, "-m", "locust", "-f", LOCUSTFILE, "--headless", "--only-summary", "--skip-log-setup"),
             *("--host", plan.url, "--rate", rate, "--requests", max(1, round(rate * plan.duration_ms / 1000))),
             *("--slo-p999", f"{plan.slo_p999_ms}ms", "--result-file", result, *(["--grpc"] if plan.grpc else [])),
-            *("--traffic", traffic, "--feedback", plan.feedback),
+            *("--traffic", traffic, "--feedback", plan.feedback, *["--stop-once-missed"] * plan.stop_once_missed),
         ]
         env = {name: str(Path(os.environ[name]).absolute()) for name in _TRUST_PATHS if os.environ.get(name)}
         env["VELOCHECK_API_KEY"] = plan.api_key or ""
@@ -57,13 +59,20 @@ def run_trial(plan: Plan, rate: int) -> Result:
 
 
 def search(trial: Callable[[int], Result], rate: int) -> list[Result]:
-    """Doubles or halves `rate` until one rate holds and another misses, then bisects to within a tenth."""
+    """Doubles or halves `rate` until one rate holds and another misses, then bisects to within a tenth.
+
+    A miss ends the doubling only if it happens twice, since one stall of the machine would otherwise halve the result.
+    """
     results: list[Result] = []
-    held, missed = 0, None
+    held = 0
+    missed = None
     while len(results) < _MOST_TRIALS:
-        results.append(trial(rate))
-        if results[-1].slo_held is not False:  # A run that was too short to say is no reason to go lower.
+        results.append(result := trial(rate))
+        # A run that was too short to say is no reason to go lower.
+        if result.slo_held is not False and not result.archive_fell_behind:
             held = rate
+        elif missed is None and [each.rate for each in results].count(rate) == 1:
+            continue
         else:
             missed = rate
         rate = min(2 * held, HIGHEST_RATE) if missed is None else (held + missed) // 2
@@ -73,4 +82,4 @@ def search(trial: Callable[[int], Result], rate: int) -> list[Result]:
 
 
 def best(results: list[Result]) -> Result | None:
-    return max((result for result in results if result.slo_held), key=lambda result: result.rate, default=None)
+    return max((result for result in results if result.is_sustained), key=lambda result: result.rate, default=None)

@@ -5,14 +5,20 @@ import httptools
 from velocheck_loadtest.results import DEGRADED
 
 
+def _head(method: str, host: str, path: str, api_key: str | None) -> bytes:
+    authorization = f"Authorization: Bearer {api_key}\r\n" if api_key else ""
+    return f"{method} {path} HTTP/1.1\r\nHost: {host}\r\n{authorization}".encode()
+
+
+def get(host: str, path: str, api_key: str | None) -> bytes:
+    return _head("GET", host, path, api_key) + b"\r\n"
+
+
 class Post:
     """Frames JSON bodies for one route."""
 
     def __init__(self, host: str, path: str, api_key: str | None = None) -> None:
-        lines = [f"POST {path} HTTP/1.1", f"Host: {host}", "Content-Type: application/json"]
-        if api_key:
-            lines.append(f"Authorization: Bearer {api_key}")
-        self._head = "\r\n".join([*lines, "Content-Length: "]).encode()
+        self._head = _head("POST", host, path, api_key) + b"Content-Type: application/json\r\nContent-Length: "
 
     def __call__(self, body: bytes) -> bytes:
         return b"%b%d\r\n\r\n%b" % (self._head, len(body), body)
@@ -35,7 +41,8 @@ class Replies:
             self._parser.feed_data(data)
         except httptools.HttpParserError as error:
             raise ConnectionError("the reply is not HTTP/1.1") from error
-        complete, self._complete = self._complete, []
+        complete = self._complete
+        self._complete = []
         return complete
 
     def on_body(self, body: bytes) -> None:

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from support.scripted_http import DEGRADED, FINE, scripted
 from support.service import Service, environment, free_port, velocheck
 from velocheck.cli import build_app
-from velocheck_loadtest.trials import LOCUSTFILE
+from velocheck_loadtest.trials import LOCUSTFILE, Plan, run_trial
 
 RULES = """
 version: 1
@@ -48,6 +48,13 @@ def test_a_stall_delays_every_request_that_fell_due_during_it_and_exits_1():
     assert result["max_ms"] >= 1250
 
 
+def test_a_run_of_a_search_ends_once_it_has_missed():
+    with scripted(lambda _: DEGRADED) as (port, _):
+        result = run_trial(Plan(f"http://127.0.0.1:{port}", False, None, 100_000, 250, stop_once_missed=True), 200)
+    assert result.slo_held is False
+    assert 20 < result.misses == result.requests < 20_000
+
+
 def test_quick_errors_and_degraded_answers_are_misses(tmp_path):
     faults = {
         3: (503, {}),
@@ -71,13 +78,14 @@ def test_quick_errors_and_degraded_answers_are_misses(tmp_path):
 
 def test_without_a_url_it_loads_a_private_server_whatever_the_environment_says(tmp_path):
     (tmp_path / "rules").mkdir()
-    (tmp_path / "rules" / "rules.yaml").write_text(RULES)
+    (tmp_path / "rules" / "rules.yaml").write_text(RULES.replace("10s", "10s, keep_archive: 30d"))
     env = {"VELOCHECK_REDIS": f"unix://{tmp_path}/absent.sock", "LOCUST_USERS": "3"}
     run = velocheck("loadtest", "--rate", 1000, "--duration", "1s", "--slo-p999", "1m", cwd=tmp_path, env=env)
     assert run.returncode == 0, run.stderr
     assert re.search(
         r"p50 [\d.,]+ ms +p99 [\d.,]+ ms +p99\.9 [\d.,]+ ms +max [\d.,]+ ms\nrequests +1,000\n", run.stdout
     )
+    assert re.search(r"\narchive +[\d.,]+ ms behind at the end", run.stdout)
     assert run.stdout.endswith("SLO held at 1,000 a second (p99.9 within 60,000 ms)\n")
     assert [path.name for path in tmp_path.iterdir()] == ["rules"]
 
@@ -108,6 +116,7 @@ def test_the_locustfile_runs_under_plain_locust(service, tmp_path):
         command + options, env=env, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120
     )
     assert (run.returncode, "SLO undecided" in run.stdout) == (1, True), run.stderr
+    assert "archive" not in run.stdout, "these rules keep none"
     [stats] = json.loads((tmp_path / "stats.json").read_text())
     assert (stats["num_requests"], stats["num_failures"]) == (30, 0)
     assert service.score()["features"]["seen"] == before + 30 + 2

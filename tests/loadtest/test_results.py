@@ -77,7 +77,7 @@ def test_the_search_ends_within_a_tenth_below_the_capacity(capacity):
 
 def test_a_search_in_which_nothing_holds_ends_and_says_so():
     results = trials.search(lambda rate: result_of([900], rate=rate), 8)
-    assert [result.rate for result in results] == [8, 4, 2, 1]
+    assert [result.rate for result in results] == [8, 8, 4, 2, 1]
     assert wording.search_verdict(trials.best(results), results).startswith("SLO missed at every rate")
 
 
@@ -87,3 +87,28 @@ def test_a_search_limited_by_the_generator_does_not_blame_the_server():
 
     results = trials.search(trial, 1000)
     assert "the generator could not keep up" in wording.search_verdict(trials.best(results), results)
+
+
+def test_one_stall_does_not_end_the_doubling():
+    stalls = {2000}
+
+    def trial(rate):
+        is_slow = rate > 5000 or rate in stalls
+        stalls.discard(rate)
+        return result_of([900 if is_slow else 1] * 1000, rate=rate)
+
+    assert trials.best(trials.search(trial, 1000)).rate == 5000
+
+
+def test_a_search_does_not_name_a_rate_at_which_the_archive_falls_behind():
+    def search(capacity):
+        def trial(rate):
+            result = result_of([1] * 1000, rate=rate)
+            result.archive_lag_ms = 500 if rate <= capacity else 9000
+            return result
+
+        results = trials.search(trial, 1000)
+        return wording.search_verdict(trials.best(results), results)
+
+    assert search(3000) == "Highest rate that held the SLO: 3,000 a second. Above that, the archive fell behind"
+    assert search(0).startswith("The archive fell behind at every rate")
