@@ -53,6 +53,10 @@ class Postgres:
         self.kill()
         shutil.rmtree(self._folder, ignore_errors=True)
 
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
     def new_database(self) -> str:
         """Gives its URL."""
         name = f"archive{next(self._serial)}"

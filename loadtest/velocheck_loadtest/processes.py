@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 LOOPBACK = "127.0.0.1"
-SOURCE_FOLDERS = ("service", "rules", "state", "loadtest")
 _START_S = 120
 _STOP_S = 20
 
@@ -78,27 +77,13 @@ def http_child(command: Sequence[object], port: int, ready: str, env: Mapping[st
 
 @contextmanager
 def private_server(
-    rules: Path,
-    *,
-    redis_url: str | None = None,
-    grpc: bool = False,
-    checkout: Path | None = None,
-    archive: str | None = None,
+    rules: Path, *, grpc: bool = False, env: Mapping[str, str] | None = None, module: str = "velocheck"
 ) -> Iterator[Server]:
-    """`velocheck serve` with one worker on loopback. Without `redis_url`, its state is thrown away afterwards.
-
-    With `checkout`, it runs the code in that folder, on the libraries that are installed here.
-    """
+    """`velocheck serve` on loopback, with every default that `env` leaves. Its data folder is thrown away."""
     port, grpc_port = free_ports(2)
-    command = [sys.executable, "-m", "velocheck", "serve", "--rules", rules.absolute(), "--port", port]
-    env = {"VELOCHECK_GRPC_PORT": str(grpc_port if grpc else 0)}
-    if redis_url:
-        env["VELOCHECK_REDIS"] = redis_url
-    if archive:
-        env["VELOCHECK_ARCHIVE"] = archive
-    if checkout:
-        env["PYTHONPATH"] = os.pathsep.join(str(checkout.absolute() / folder) for folder in SOURCE_FOLDERS)
-    with http_child(command, port, "/readyz", env) as pid:
+    command = [sys.executable, "-m", module, "serve", "--rules", rules.absolute(), "--port", port]
+    variables = {"VELOCHECK_GRPC_PORT": str(grpc_port if grpc else 0), **(env or {})}
+    with http_child(command, port, "/readyz", variables) as pid:
         yield Server(pid, port, grpc_port if grpc else 0)
 
 

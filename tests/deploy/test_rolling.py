@@ -3,8 +3,8 @@ import json
 
 import pytest
 
+from support.rolling import COUNTER, find_nginx, roll
 from support.service import fresh, payment
-from velocheck_loadtest.bench.rolling import COUNTER, find_nginx, roll
 
 pytestmark = pytest.mark.skipif(find_nginx() is None, reason="nginx is not installed")
 

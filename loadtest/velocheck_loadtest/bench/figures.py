@@ -1,54 +1,43 @@
-"""What a scenario reports, in the form in which it is saved."""
+"""What a scenario reports, and how its sides take turns."""
 
-from collections.abc import Sequence
-from statistics import median
+from collections.abc import Callable, Mapping
 
-import msgspec
+Row = dict[str, list[float]]
+"""For each measure, one sample a round."""
+Table = dict[str, Row]
+Measurement = Callable[[], Mapping[str, float]]
 
-from velocheck_loadtest.wording import number
-
-Samples = Sequence[float]
-Table = dict[str, dict[str, list[float]]]
-"""Side, then measure, then one sample for each round."""
-
-
-class Target(msgspec.Struct):
-    """The median of `samples` is held against `limit`."""
-
-    measure: str
-    samples: list[float]
-    unit: str
-    limit: float
-    at_least: bool = False
-
-    @property
-    def met(self) -> bool:
-        return median(self.samples) >= self.limit if self.at_least else median(self.samples) <= self.limit
+RATE = "payments a second"
+WORKER_CPU = "worker, µs"
+REDIS_CPU = "Redis, µs"
+FOLLOWER_CPU = "follower, µs"
+DATABASE_CPU = "PostgreSQL, µs"
+P50 = "p50, ms"
+P99 = "p99, ms"
+P999 = "p99.9, ms"
 
 
-class Outcome(msgspec.Struct):
-    """`curves` are the lines of the scenario's plot, if it has one."""
-
-    note: str
-    table: Table = {}
-    targets: list[Target] = []
-    curves: dict[str, list[tuple[float, float]]] = {}
-
-
-class Entry(msgspec.Struct):
-    outcome: Outcome
-    machine: str
-    date: str
-    seconds: int
-    quick: bool
+def interleave(sides: Mapping[str, Measurement], rounds: int) -> Table:
+    """Measures each side once a round. Every other round goes backwards, so that no side is always first."""
+    table: Table = {name: {} for name in sides}
+    for serial in range(rounds):
+        for name in list(sides)[:: -1 if serial % 2 else 1]:
+            for measure, value in sides[name]().items():
+                table[name].setdefault(measure, []).append(value)
+    return table
 
 
-def ratios(table: Table, measure: str, side: str, yardstick: str) -> list[float]:
+def once(measured: Mapping[str, float]) -> Row:
+    return {measure: [value] for measure, value in measured.items()}
+
+
+def ratios(samples: list[float], yardstick: list[float]) -> list[float]:
     """Round by round, so that a slow spell of the machine falls on both sides of each."""
-    return [ours / theirs for ours, theirs in zip(table[side][measure], table[yardstick][measure], strict=True)]
+    return [ours / theirs for ours, theirs in zip(samples, yardstick, strict=True)]
 
 
-def spread(samples: Samples, unit: str = "") -> str:
-    middle = f"{number(median(samples))} {unit}".strip()
-    low, high = number(min(samples)), number(max(samples))
-    return middle if low == high else f"{middle} ({low} to {high})"
+def add_shares(table: Table, measure: str, yardstick: str, heading: str) -> None:
+    """Adds a column with each other row's `measure` as a multiple of the yardstick's."""
+    for name, row in table.items():
+        if name != yardstick:
+            row[heading] = ratios(row[measure], table[yardstick][measure])

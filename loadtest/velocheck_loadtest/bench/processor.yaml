@@ -1,6 +1,6 @@
 # The rules of a mid-size processor: 28 aggregates over 9 keys, with windows of up to 90 days.
 version: 1
-settings: {deadline: 1s}
+settings: {deadline: 5s}
 fields: {email: string, email_domain: string, ip: string, device_id: string, customer: string, bin: string, card_country: string, ip_country: string,
   funding: string, cvc_check: string, three_ds: bool, ship_addr: string, name: string, merchant_email: string, giftcard_qty: number, lat: number, lon: number, bucket: number, ship_country: string}
 events:

@@ -1,7 +1,7 @@
 # What most benchmarks score: how often and how much a card and a merchant paid, over five spans of time.
 version: 1
 settings:
-  deadline: 1s  # a degraded answer voids a figure, so a hiccup of the machine should not cause one
+  deadline: 5s  # a degraded answer voids a figure, so a hiccup of the machine should not cause one
 
 features:
   card_count_5m: {by: card_id, window: 5m, agg: count}

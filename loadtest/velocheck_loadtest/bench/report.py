@@ -1,97 +1,63 @@
-"""Saved results as Markdown between the markers of the performance page, and as plots beside it."""
+"""A scenario's table in Markdown, for the terminal and for its place on the performance page."""
 
-import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from statistics import median
 
-from velocheck_loadtest.bench.figures import Entry, Outcome, Target, spread
-from velocheck_loadtest.charts import line_chart, percentile_chart
+from velocheck_loadtest.bench.figures import RATE, Table, ratios
+from velocheck_loadtest.bench.versions import Version
 from velocheck_loadtest.processes import RunError
 from velocheck_loadtest.wording import number
 
-_PLOTS = {
-    "tail": ("latency-by-percentile.svg", "Latency by percentile"),
-    "key-size": ("cost-by-window-size.svg", "Redis time against the events in the window"),
-}
+_IS_RATIO = " against "
+"""It is in the heading of each column that holds a ratio."""
 
 
-def describe(outcome: Outcome) -> str:
-    """All of one scenario, for the terminal."""
-    return "\n\n".join(filter(None, [outcome.note, _figures(outcome), _targets(outcome.targets)]))
+def split(table: Table, other: Version | None) -> tuple[Table, Table]:
+    """This checkout's rows, and the other commit's under the same names."""
+    if other is None:
+        return table, {}
+    ours = {name: row for name, row in table.items() if not name.endswith(other.suffix)}
+    theirs = {name.removesuffix(other.suffix): row for name, row in table.items() if name not in ours}
+    return ours, theirs
 
 
-def write_page(page: Path, entries: Mapping[str, Entry]) -> None:
-    blocks = {
-        "targets": _targets([target for entry in entries.values() for target in entry.outcome.targets]),
-        "machine": _machines(entries),
-    }
-    if quick := [f"`{name}`" for name, entry in entries.items() if entry.quick]:
-        blocks["targets"] = f"**From `--quick` runs, and so meaningless: {', '.join(quick)}.**\n\n{blocks['targets']}"
-    plots = {}
-    for name, entry in entries.items():
-        warning = "**From a `--quick` run: these figures mean nothing.**" if entry.quick else ""
-        parts = [warning, _figures(entry.outcome), entry.outcome.note]
-        if name in _PLOTS:
-            file, title = _PLOTS[name]
-            plots[file] = _plot(name, entry.outcome)
-            parts.append(f"![{title}]({file})")
-        blocks[name] = "\n\n".join(filter(None, parts))
+def markdown(table: Table) -> str:
+    """Each cell is the median of its rounds. Rates and ratios also have their lowest and highest."""
+    measures = list(dict.fromkeys(measure for row in table.values() for measure in row))
+    lines = [["", *measures]]
+    for name, row in table.items():
+        cells = {
+            measure: _spread(samples) if measure == RATE or _IS_RATIO in measure else number(median(samples))
+            for measure, samples in row.items()
+        }
+        lines.append([name, *(cells.get(measure, "") for measure in measures)])
+    return _draw(lines)
+
+
+def comparison(ours: Table, theirs: Table, other: Version) -> str:
+    lines = [["", "measure", "now", other.suffix.strip(), "now against then"]]
+    for name, row in theirs.items():
+        for measure, then in row.items():
+            now = ours[name][measure]
+            if _IS_RATIO not in measure and all(then):
+                lines.append([name, measure, number(median(now)), number(median(then)), _spread(ratios(now, then))])
+    return _draw(lines)
+
+
+def write(page: Path, name: str, block: str) -> None:
     text = page.read_text(encoding="utf-8")
-    for name, block in blocks.items():
-        marked = re.search(rf"<!-- bench {name} -->(.*?)<!-- end -->", text, re.DOTALL)
-        if marked is None:
-            raise RunError(f"{page} has no `<!-- bench {name} -->` followed by `<!-- end -->`")
-        text = f"{text[: marked.start(1)]}\n{block}\n{text[marked.end(1) :]}"
-    for file, svg in plots.items():
-        page.with_name(file).write_text(svg, encoding="utf-8")
-    page.write_text(text, encoding="utf-8")
+    place = re.search(rf"<!-- bench {name} -->(.*?)<!-- end -->", text, re.DOTALL)
+    if place is None:
+        raise RunError(f"{page} has no `<!-- bench {name} -->` followed by `<!-- end -->`")
+    page.write_text(f"{text[: place.start(1)]}\n{block}\n{text[place.end(1) :]}", encoding="utf-8")
 
 
-def _plot(name: str, outcome: Outcome) -> str:
-    if name == "tail":
-        return percentile_chart(outcome.curves)
-    series = {side: [(math.log10(size), cost) for size, cost in curve] for side, curve in outcome.curves.items()}
-    ticks = {math.log10(size): number(size) for curve in outcome.curves.values() for size, _ in curve}
-    return line_chart(series, ticks, "events in the 30-day window", "Redis time for each event, µs")
+def _spread(samples: list[float]) -> str:
+    middle = number(median(samples))
+    return f"{middle} ({number(min(samples))} to {number(max(samples))})" if len(samples) > 1 else middle
 
 
-def _machines(entries: Mapping[str, Entry]) -> str:
-    scenarios: dict[tuple[str, str], list[str]] = {}
-    for name, entry in entries.items():
-        scenarios.setdefault((entry.date, entry.machine), []).append(f"`{name}`")
-    return "\n\n".join(
-        f"{'Measured' if len(scenarios) == 1 else ', '.join(names) + ': measured'} on {date}, on {machine}."
-        for (date, machine), names in scenarios.items()
-    )
-
-
-def _targets(targets: Sequence[Target]) -> str:
-    rows = [
-        [
-            target.measure,
-            f"{'at least' if target.at_least else 'at most'} {number(target.limit)} {target.unit}",
-            spread(target.samples, target.unit),
-            "met" if target.met else "**missed**",
-        ]
-        for target in targets
-    ]
-    return _markdown(["measure", "target", "measured", ""], rows)
-
-
-def _figures(outcome: Outcome) -> str:
-    measures = list(dict.fromkeys(measure for row in outcome.table.values() for measure in row))
-    rows = [
-        [side, *(spread(row[measure]) if measure in row else "" for measure in measures)]
-        for side, row in outcome.table.items()
-    ]
-    return _markdown(["", *measures], rows)
-
-
-def _markdown(head: list[str], rows: list[list[str]]) -> str:
-    widths = [max(3, *map(len, column)) for column in zip(head, *rows, strict=True)]
-
-    def line(cells: Iterable[str]) -> str:
-        return "| " + " | ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)) + " |"
-
-    return "\n".join(map(line, [head, ["-" * width for width in widths], *rows])) if rows else ""
+def _draw(lines: list[list[str]]) -> str:
+    head, *rows = (f"| {' | '.join(cells)} |" for cells in lines)
+    return "\n".join([head, "|---" * len(lines[0]) + "|", *rows])

@@ -1,32 +1,33 @@
-"""How much room a store takes, and what is left of it once some of its keys have expired."""
+"""How much room a store takes."""
 
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
-from velocheck_loadtest.bench.lab import Store, batches
-from velocheck_loadtest.bench.sides import info
+from velocheck_loadtest.bench.sides import batches, info
+from velocheck_loadtest.bench.stores import Store
 from velocheck_state import Keys
 
-KEYS = Keys("default")
-ENTITIES = KEYS.prefix + b"{"
+PREFIX = Keys("default").prefix
+_PAGE = 4096
 
 
 def scan(store: Store, pattern: bytes) -> set[bytes]:
     return set(store.redis.scan_iter(pattern, count=10_000))
 
 
-def delete(store: Store, keys: set[bytes] | list[bytes]) -> None:
+def delete(store: Store, keys: Iterable[bytes]) -> None:
     for batch in batches(keys):
         store.redis.delete(*batch)
 
 
 def used_memory(store: Store) -> int:
     """Redis frees values and shrinks its tables of keys in the background, so this waits for the figure to settle."""
-    readings = [0] * 4
-    while len(set(readings[-4:])) > 1 or not readings[-1]:
-        time.sleep(0.5)
-        readings.append(int(info(store.redis, "memory")["used_memory"]) // 4096)
-    return readings[-1] * 4096
+    readings: list[int] = []
+    while len(readings) < 4 or len(set(readings[-4:])) > 1:
+        time.sleep(0.3)
+        readings.append(int(info(store.redis, "memory")["used_memory"]) // _PAGE)
+    return readings[-1] * _PAGE
 
 
 def used_disk(store: Store, folder: Path) -> int:
@@ -36,9 +37,3 @@ def used_disk(store: Store, folder: Path) -> int:
         time.sleep(0.5)
         if info(store.redis, "rocksdb")["is_compacting"] == "no":
             return sum(table.stat().st_size for table in folder.rglob("*.sst"))
-
-
-def forget_decisions(store: Store) -> None:
-    """Leaves only histories."""
-    keys = scan(store, KEYS.prefix + b"*")
-    delete(store, {key for key in keys if not key.startswith(ENTITIES) or key.endswith(b":decisions")})

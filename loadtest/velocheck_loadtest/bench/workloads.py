@@ -11,7 +11,9 @@ import msgspec
 from ruamel.yaml import YAML
 
 from velocheck.simulator import Simulator
-from velocheck_loadtest.traffic import untimed
+from velocheck.times import now_ms
+from velocheck_loadtest.processes import RunError
+from velocheck_loadtest.traffic import payments, untimed
 from velocheck_rules import DAY_MS
 
 REFERENCE = Path(__file__).with_name("reference.yaml")
@@ -39,20 +41,29 @@ def counts_and_sums(entities: Iterable[str], windows: Iterable[str]) -> Rules:
     return {"version": 1, "settings": reference()["settings"], "features": features, "rules": [rule]}
 
 
-def with_rule_count(count: int) -> Rules:
-    """The reference, with further rules that all differ. Each makes two comparisons, and seldom fires."""
-    rules = reference()
-    sums = itertools.cycle(name for name in rules["features"] if "_sum_" in name)
-    rules["rules"] += [
-        {"id": f"extra-{serial}", "when": f"{name} > {serial} and amount > {5000 + serial}", "score": 1}
-        for serial, name in zip(range(len(rules["rules"]), count), sums, strict=False)
-    ]
-    return rules
+def edit_basics(shipped_copy: Path, old: str, new: str) -> None:
+    file = shipped_copy / "1-basics.yaml"
+    text = file.read_text(encoding="utf-8")
+    if old not in text:
+        raise RunError(f"void: the shipped rules have no `{old}` to edit")
+    file.write_text(text.replace(old, new), encoding="utf-8")
 
 
 def shoppers(cards: int, rate: float) -> Simulator:
     """The same cards and merchants whatever the rate, with the required fields only."""
     return Simulator(seed=1, cards=cards, merchants=MERCHANTS, rate=rate, optional_fields=False)
+
+
+def last_month(simulator: Simulator) -> list[dict[str, Any]]:
+    """Its payments of the 30 days up to now, in order."""
+    end_ms = now_ms()
+    history = payments(simulator, end_ms - MONTH_MS)
+    return [item.body for item in itertools.takewhile(lambda item: item.at_ms < end_ms, history)]
+
+
+def month_of_payments(count: int, cards: int = CARDS) -> list[dict[str, Any]]:
+    """About `count` of them."""
+    return last_month(shoppers(cards, count / MONTH_MS * 1000))
 
 
 def enriched(body: dict[str, Any]) -> dict[str, Any]:

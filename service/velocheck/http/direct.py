@@ -2,7 +2,7 @@
 
 Every other request goes on to the FastAPI app, and so does a score request that is unusual in any way: refused by the
 gate, chunked, oversized, expecting 100, or with a query. The app has the same route, and one suite of tests runs over
-both. The `direct` benchmark measures what this path gains.
+both. The `transports` benchmark measures what this path gains.
 
 A client sends the same head again and again, but for its `Content-Length`. So a head that the parser has found plain is
 remembered, and a later request that arrives whole with those very bytes is not parsed again.

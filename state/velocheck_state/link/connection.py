@@ -1,7 +1,7 @@
 """One pipelined connection: the hot path.
 
 redis-py opens the socket and logs in. This class then takes the socket over, because it is faster at carrying calls:
-the `link` benchmark sets the two side by side.
+the `transports` benchmark sets the two side by side.
 """
 
 import asyncio

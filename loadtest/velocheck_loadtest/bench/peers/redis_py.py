@@ -24,7 +24,8 @@ class RedisPyConnection:
     fault = None
 
     def __init__(self, address: Address, *_: object) -> None:
-        self.address, self.lost = address, asyncio.Event()
+        self.address = address
+        self.lost = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self._unsent: list[tuple[Argument, ...]] = []
         self._open: deque[asyncio.Future[Any]] = deque()
@@ -61,7 +62,8 @@ class RedisPyConnection:
     async def _write(self, opened: AbstractConnection) -> None:
         while await self._has_unsent.wait():
             self._has_unsent.clear()
-            commands, self._unsent = self._unsent, []
+            commands = self._unsent
+            self._unsent = []
             await opened.send_packed_command(opened.pack_commands(commands), check_health=False)
 
     async def _read(self, opened: AbstractConnection) -> None:

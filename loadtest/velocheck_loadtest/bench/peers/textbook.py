@@ -6,19 +6,29 @@ It gives the reference's twenty features, and is spared the rest: it runs one ru
 import os
 import time
 from bisect import bisect_right
+from datetime import datetime
 from functools import cache
 from typing import Any
 
 from fastapi import FastAPI
+from pydantic import BaseModel
 from redis.asyncio import Redis
-
-from velocheck_loadtest.bench.peers.empty import Answer, Transaction
 
 _WINDOWS_MS = {"5m": 300_000, "1h": 3_600_000, "1d": 86_400_000, "7d": 604_800_000, "30d": 2_592_000_000}
 _LONGEST_MS = max(_WINDOWS_MS.values())
 
 
-class ScoredAnswer(Answer):
+class Transaction(BaseModel):
+    id: str
+    card_id: str
+    merchant_id: str
+    amount: float
+    timestamp: datetime | None = None
+
+
+class Answer(BaseModel):
+    id: str
+    decision: str
     features: dict[str, int | float]
 
 
@@ -55,7 +65,7 @@ app = FastAPI()
 
 
 @app.post("/v1/score")
-async def score(transaction: Transaction) -> ScoredAnswer:
+async def score(transaction: Transaction) -> Answer:
     at_ms = round((transaction.timestamp.timestamp() if transaction.timestamp else time.time()) * 1000)
     entry = member(at_ms, round(transaction.amount * 100), transaction.id)
     pipeline = _redis().pipeline(transaction=False)
@@ -64,4 +74,4 @@ async def score(transaction: Transaction) -> ScoredAnswer:
     card, merchant = (await pipeline.execute())[3::4]
     features = windows("card", card, at_ms) | windows("merchant", merchant, at_ms)
     decision = "block" if features["card_count_5m"] > 4 else "allow"
-    return ScoredAnswer(id=transaction.id, decision=decision, features=features)
+    return Answer(id=transaction.id, decision=decision, features=features)

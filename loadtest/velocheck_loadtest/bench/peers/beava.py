@@ -1,6 +1,7 @@
 """beava, a feature server in Rust with bucketed windows: a push and then a read for each event."""
 
 import http.client
+import ipaddress
 import itertools
 import random
 import time
@@ -13,12 +14,12 @@ from typing import Any
 import msgspec
 
 from velocheck_loadtest.bench import workloads
-from velocheck_loadtest.bench.closed_loop import measure_rate, run_wrk
-from velocheck_loadtest.bench.figures import Outcome
+from velocheck_loadtest.bench.closed_loop import run_wrk
+from velocheck_loadtest.bench.figures import RATE
 from velocheck_loadtest.bench.lab import Lab
-from velocheck_loadtest.bench.open_loop import MISSES, P50, P99, Generator, drive, latencies, summarise
-from velocheck_loadtest.bench.peers.installed import program, require_loopback
-from velocheck_loadtest.bench.sides import RATE, VELOCHECK, Side, interleave
+from velocheck_loadtest.bench.open_loop import Generator, Run
+from velocheck_loadtest.bench.serving import serve
+from velocheck_loadtest.bench.sides import Side, family
 from velocheck_loadtest.processes import LOOPBACK, RunError, Server, free_ports, http_child
 from velocheck_loadtest.wire import Post
 
@@ -28,58 +29,53 @@ _SHORT = f"{_SHORT_S}s"
 _CLOCK_SLACK_S = 0.002  # Each server cuts both ends of a window to the millisecond.
 
 
-def beava(lab: Lab) -> Outcome:
-    """Rate, latency and exactness against beava."""
-    theirs, ours = Side(_start(lab, workloads.WINDOWS), lab.bodies(), b""), lab.velocheck()
-    port, rounds = theirs.server.port, lab.sized(3, 1)
-    push, read = (Post(f"{LOOPBACK}:{port}", path) for path in ("/push", "/batch_get"))
-    encode = msgspec.json.encode
-    pairs = [push(encode(_push(body))) + read(encode(_read(body))) for body in theirs.bodies.transactions]
-    file = lab.scratch() / "requests"
-    file.write_bytes(b"".join(pair.replace(b"\r\n", b"\t") + b"\n" for pair in pairs))
+class Beava:
+    """The reference rules' 20 windows. A payment's two requests are written together, and take one round trip."""
 
-    def measure_theirs() -> dict[str, float]:
-        with theirs.metered() as cost:
-            replies, rate = run_wrk(port, lab.seconds, file, b"", skip=theirs.sent, whole=True)
-            theirs.sent += replies // 2
-        run = Generator(port, itertools.cycle(pairs), b'"merchant_sum_30d"', replies=2).run(1000, lab.seconds)
-        require_loopback(theirs.server.pid)
-        return {RATE: rate / 2, **cost, **_middle(latencies(summarise([run])))}
+    def __init__(self, lab: Lab) -> None:
+        self._side = Side(_start(lab, workloads.WINDOWS), lab.regulars, b"")
+        self._port = self._side.server.port
+        push = Post(f"{LOOPBACK}:{self._port}", "/push")
+        read = Post(f"{LOOPBACK}:{self._port}", "/batch_get")
+        encode = msgspec.json.encode
+        self._pairs = [push(encode(_push(body))) + read(encode(_read(body))) for body in lab.regulars.transactions]
+        self._file = lab.scratch() / "requests"
+        self._file.write_bytes(b"".join(pair.replace(b"\r\n", b"\t") + b"\n" for pair in self._pairs))
 
-    def measure_ours() -> dict[str, float]:
-        return measure_rate(ours, lab.seconds) | _middle(latencies(summarise([drive(ours, 1000, lab.seconds)])))
+    def measure_rate(self) -> dict[str, float]:
+        with self._side.metered() as cost:
+            run = run_wrk(self._port, 1, self._file, b"", skip=self._side.sent, whole=True)
+            self._side.sent += run.answers // 2
+        _require_loopback(self._side.server.pid)
+        return {RATE: run.answers / 2 / run.seconds, **cost}
 
-    table = interleave({VELOCHECK: measure_ours, "beava": measure_theirs}, rounds)
-    seconds = lab.sized(3 * _SHORT_S, _SHORT_S + 1)
-    for name, share in _inexact_shares(lab, seconds).items():
-        table[name]["counts not exact, %"] = [100 * share]
-    note = (
-        f"{rounds} rounds of {lab.seconds} s, with the reference's 20 features; latency is at 1,000 a second. "
-        f"Exactness: {seconds} s of traffic on 20 cards against a {_SHORT_S} s window, once that has filled."
-    )
-    return Outcome(note, table)
-
-
-def _middle(measures: dict[str, float]) -> dict[str, float]:
-    return {name: measures[name] for name in (P50, P99, MISSES)}
+    def drive(self, rate: float, seconds: float) -> Run:
+        return Generator(self._port, itertools.cycle(self._pairs), b'"merchant_sum_30d"', replies=2).run(rate, seconds)
 
 
 def _start(lab: Lab, windows: Iterable[str]) -> Server:
+    program = lab.peers.absolute() / "bin" / "beava"
+    if not program.exists():
+        remedy = f"uv venv {lab.peers} && uv pip install -p {lab.peers} beava==0.0.6"
+        raise RunError(f"there is no {program}; install it with `{remedy}`")
     port, tcp, admin = free_ports(3)
-    command = [
-        program(lab.options.peers, "beava"),
-        "--http-addr",
-        f"{LOOPBACK}:{port}",
-        "--tcp-addr",
-        f"{LOOPBACK}:{tcp}",
-    ]
+    command = [program, "--http-addr", f"{LOOPBACK}:{port}", "--tcp-addr", f"{LOOPBACK}:{tcp}"]
     env = {"BEAVA_ADMIN_ADDR": f"{LOOPBACK}:{admin}", "BEAVA_LOG_LEVEL": "warn"}
-    pid = lab.stack.enter_context(http_child([*command, "--data-dir", lab.scratch()], port, "/ready", env))
-    require_loopback(pid)
+    pid = lab.keep(http_child([*command, "--data-dir", lab.scratch()], port, "/ready", env))
+    _require_loopback(pid)
     fields = {"card_id": "str", "merchant_id": "str", "amount": "f64"}
     event = {"kind": "event", "name": "Payment", "schema": {"fields": fields, "optional_fields": []}}
     _client(lab, port)("/register", {"nodes": [event, *(_table(entity, windows) for entity in _ENTITIES)]})
     return Server(pid, port)
+
+
+def _require_loopback(pid: int) -> None:
+    """Refuses a peer that, just now, listens on or is connected to anything else."""
+    for process in family(pid):
+        for connection in process.net_connections("inet"):
+            for end in filter(None, (connection.laddr, connection.raddr)):
+                if not ipaddress.ip_address(end.ip.removeprefix("::ffff:")).is_loopback:
+                    raise RunError(f"{process.name()} has a socket on {end.ip} port {end.port}, which is not loopback")
 
 
 def _table(entity: str, windows: Iterable[str]) -> dict[str, Any]:
@@ -111,7 +107,7 @@ def _read(body: dict[str, Any]) -> dict[str, Any]:
 
 
 def _client(lab: Lab, port: int) -> Callable[[str, object], Any]:
-    connection = lab.stack.enter_context(closing(http.client.HTTPConnection(LOOPBACK, port, timeout=30)))
+    connection = lab.keep(closing(http.client.HTTPConnection(LOOPBACK, port, timeout=30)))
 
     def post(path: str, body: object) -> Any:
         connection.request("POST", path, msgspec.json.encode(body), {"Content-Type": "application/json"})
@@ -123,16 +119,16 @@ def _client(lab: Lab, port: int) -> Callable[[str, object], Any]:
     return post
 
 
-def _inexact_shares(lab: Lab, seconds: float) -> dict[str, float]:
-    """beava counts by its own clock, so this runs in real time on a short window.
+def inexact_shares(lab: Lab) -> dict[str, float]:
+    """The share of wrong counts from velocheck and from beava.
+
+    beava counts by its own clock, so this runs in real time on a short window.
 
     A server stamps an event somewhere between its sending and its answer. A count is inexact only if no such
     stamps could give it.
     """
     theirs = _client(lab, _start(lab, [_SHORT]).port)
-    ours = _client(
-        lab, lab.velocheck(lab.rule_file(workloads.counts_and_sums(_ENTITIES, [_SHORT])), warm_up=False).server.port
-    )
+    ours = _client(lab, serve(lab, rules=lab.rule_file(workloads.counts_and_sums(_ENTITIES, [_SHORT]))).server.port)
 
     def count_theirs(body: dict[str, Any]) -> Any:
         theirs("/push", _push(body))
@@ -141,11 +137,12 @@ def _inexact_shares(lab: Lab, seconds: float) -> dict[str, float]:
     def count_ours(body: dict[str, Any]) -> Any:
         return ours("/v1/score", {"id": str(time.time_ns()), **body})["features"]
 
-    sides = {VELOCHECK: count_ours, "beava": count_theirs}
+    sides = {"velocheck": count_ours, "beava": count_theirs}
     times: defaultdict[tuple[str, str], tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
     inexact: dict[str, list[bool]] = {name: [] for name in sides}
-    chance, start = random.Random(1), time.time()
-    while time.time() < start + seconds:
+    chance = random.Random(1)
+    start = time.time()
+    while time.time() < start + _SHORT_S + lab.sized(2 * _SHORT_S, 1):
         card = f"card-{chance.randrange(20)}"
         for name, features in sides.items():
             sent, answered = times[name, card]
