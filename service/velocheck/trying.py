@@ -1,6 +1,7 @@
 """Runs a condition over past payments, with the values that their features had then.
 
-The console's trial, the preview of a quick rule and the limit on unapproved rules all count with this.
+The console's trial, the preview of a quick rule and the limit on unapproved rules all count with this. A backtest
+takes its stored aggregates from here too.
 """
 
 import asyncio
@@ -49,21 +50,41 @@ def read_when(when: object) -> str:
 class Names:
     """Some of the active rules' fields and features. A past payment has them if they meant the same then."""
 
-    def __init__(self, ruleset: RuleSet, names: Sequence[str]) -> None:
+    def __init__(self, ruleset: RuleSet, names: Sequence[str], event_type: str | None = None) -> None:
         self._ruleset = ruleset
-        types = ruleset.transaction.by_name | ruleset.features.by_name
+        self._event_type = event_type
+        fields = ruleset.events[event_type] if event_type else ruleset.transaction
+        types = fields.by_name | ruleset.deciders[event_type].features.by_name
         self.types = {name: types[name] for name in names if name in types}
-        self._known: dict[str, bool] = {}
+        self._lacking: dict[str, list[str]] = {}
+        self._places: dict[str, list[int]] = {}
 
     async def are_in(self, made_by: Description) -> bool:
-        if made_by.id not in self._known:
+        return not await self.lacking_in(made_by)
+
+    async def lacking_in(self, made_by: Description) -> list[str]:
+        """Those that this earlier rule set did not have, or that meant something else in it."""
+        if made_by.id not in self._lacking:
             then = await definitions_of(made_by.id, made_by.public["sources"])
             now = await definitions_of(self._ruleset.id, self._ruleset.sources)
-            types = made_by.public["fields"] | made_by.public["features"]
-            self._known[made_by.id] = all(
-                types.get(name) == kind and then.agrees(now, name) for name, kind in self.types.items()
-            )
-        return self._known[made_by.id]
+            if self._event_type:
+                features = made_by.public.get("event_features", {}).get(self._event_type, {})
+                types = made_by.events.get(self._event_type, {}) | features
+            else:
+                types = made_by.public["fields"] | made_by.public["features"]
+            self._lacking[made_by.id] = [
+                name for name, kind in self.types.items() if types.get(name) != kind or not then.agrees(now, name)
+            ]
+        return self._lacking[made_by.id]
+
+    def values_in(self, event: Recorded) -> list[Value]:
+        """For names that are all features. One that the event's rules did not have is None."""
+        places = self._places.get(event.claim.ruleset)
+        if places is None:
+            had = event.made_by.features.get(self._event_type, ())
+            places = self._places[event.claim.ruleset] = [had.index(each) if each in had else -1 for each in self.types]
+        stored = [*event.outcome.features, None]
+        return [stored[at] for at in places]
 
 
 class Ruling(NamedTuple):
@@ -104,5 +125,5 @@ class PresentRules:
         if listed is None:
             return then
         row = made_by.row_for(payment.claim.row, ruleset.transaction)
-        verdict = ruleset.evaluate(row, [values[name] for name in self._aggregates.types], listed, frozenset())
+        verdict = ruleset.evaluate(row, self._aggregates.values_in(payment), listed, frozenset())
         return Ruling(verdict.decision, any(ruleset.rules[at].action == "allow" for at, _ in verdict.fired))

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 
 import sqlalchemy as sa
 
-from velocheck.archive import index
+from velocheck.archive import gaps, index
 from velocheck.archive.database import FAILURES, Database, cause
 from velocheck.archive.entries import Entries, Row
 from velocheck.archive.location import ArchiveError
@@ -15,7 +16,7 @@ from velocheck.archive.schema import Kind, entries, list_entries
 from velocheck.archive.statements import get_state
 from velocheck.archive.whole_report import whole_report
 from velocheck.figures import Maturity
-from velocheck.records.notes import ListNote, read_note
+from velocheck.records.notes import ListNote, Note, SetupNote, read_note
 from velocheck.reports import Period, RulesReport
 
 PAGE = 500
@@ -35,10 +36,17 @@ class Scan:
             return connection.execute(query.order_by(entries.c.seq).limit(limit)).all()
 
     def pages(self, first: int, last: int) -> Iterator[Sequence[Row]]:
-        after = first - 1
-        while rows := [row for row in self.page(after, PAGE) if row.seq <= last]:
+        """A row `is_shared` if another entry has its short id, as its reports and its namesakes do."""
+        other = entries.alias("other")
+        is_shared = sa.exists().where(other.c.short_id == entries.c.short_id, other.c.seq != entries.c.seq)
+        query = sa.select(entries, is_shared.label("is_shared")).order_by(entries.c.seq).limit(PAGE)
+        while True:
+            with self.reading() as connection:
+                rows = connection.execute(query.where(entries.c.seq.between(first, last))).all()
+            if not rows:
+                return
             yield rows
-            after = rows[-1].seq
+            first = rows[-1].seq + 1
 
     def extent(self, from_ms: int | None = None, to_ms: int | None = None) -> index.Range:
         """From the first entry with such a timestamp to the last."""
@@ -58,8 +66,32 @@ class Scan:
             active = self.entries.description(connection, setup["ruleset"]) if setup else None
             return whole_report(connection, self.entries, period, active, (now_ms - keep_ms) * 1000)
 
+    def is_of_a_cluster(self) -> bool:
+        with self.reading() as connection:
+            return bool(get_state(connection, "beacons"))
+
+    def whole_from_ms(self) -> int:
+        """From when it has every event that Redis counted. That is 0 if both began empty, and nothing is gone."""
+        with self.reading() as connection:
+            gap_ms = gaps.last_gap_ms(connection)
+        oldest = self.page(0, PAGE)
+        notes = (read_note(row.content) for row in takewhile(lambda row: row.kind == Kind.CHANGE, oldest))
+        has_its_start = any(isinstance(note, SetupNote) and note.what == "rules" and not note.before for note in notes)
+        return gap_ms if has_its_start or not oldest else max(gap_ms, oldest[0].seq // 1000)
+
+    def data_files(self) -> dict[str, Sequence[str]]:
+        """By the id of each rule set that a server has had, the path and the digest of each file that it read."""
+        with self.reading() as connection:
+            setups = [get_state(connection, "rules")]
+        for note in self._changes(self.extent()[1] + 1, "rules"):
+            setups += [note.before, note.after] if isinstance(note, SetupNote) else []
+        return {setup["ruleset"]: setup.get("data", ()) for setup in setups if setup}
+
     def list_changes(self, before: int, what: str) -> Iterator[ListNote]:
         """Those to a "list" or to a "table" before this `seq`, oldest first."""
+        return (note for note in self._changes(before, what) if isinstance(note, ListNote))
+
+    def _changes(self, before: int, what: str) -> Iterator[Note]:
         low, _ = self.extent()
         while True:
             with self.reading() as connection:
@@ -69,7 +101,7 @@ class Scan:
             if not seqs:
                 return
             low = seqs[-1] + 1
-            yield from (note for note in notes if isinstance(note, ListNote))
+            yield from notes
 
     def list_entries(self) -> Iterator[ListNote]:
         """The last change to each entry of each managed list."""

@@ -5,10 +5,10 @@ It begins a longest window early, so that the first payment of the stretch sees 
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, TypeGuard, cast
 
 from velocheck.archive.entries import Row as Entry
 from velocheck.archive.entries import report_in
@@ -21,23 +21,25 @@ from velocheck.backtest.spool import Spool
 from velocheck.backtest.stopped import never_went_through
 from velocheck.engine import OtherEvent, histories
 from velocheck.figures import Maturity
+from velocheck.parsing import ID
+from velocheck.records.codec import read_final
+from velocheck.records.description import Description
 from velocheck.records.ledger import Report
-from velocheck.records.notes import ListNote, Note, read_note
+from velocheck.records.notes import IMPORT, ErasureNote, ListNote, Note, SetupNote, read_note
 from velocheck.records.recorded import Recorded
 from velocheck.times import Millis, now_ms
 from velocheck_rules import OVERLAY_SOURCE, RuleSet
+from velocheck_state import parse_record
 from velocheck_tabular import FileError
 
 _NOT_COUNTED = 0
 """In place of a row's line."""
 _AFTER_EVENTS = 1 << 60
+_Packed = tuple[bytes, int, int, str | None, bool]
+"""An event as it waits for its turn, since bytes are far quicker to spool than decimals.
 
-
-class _Overlaid(NamedTuple):
-    """An event whose rule set had quick rules or switches."""
-
-    ruleset_id: str
-    event: Moment | OtherEvent
+It has its stored record, its `seq`, its number, any other id that it goes under, and whether it is a fraud.
+"""
 
 
 class ArchivedRecording(Recording):
@@ -46,9 +48,11 @@ class ArchivedRecording(Recording):
         self._columns = [Field(*pair) for pair in dict.fromkeys(pairs)] + [OLD_DECISION] * bool(stretch.against_column)
         super().__init__(stretch.scan.name, [*self._columns, Field("fraud", "bool")], True, stack)
         self._scan, self._from_ms, self._to_ms, self._against_column, lead_ms = stretch
-        self._spool: Spool[tuple[int, int, Moment | Aside | _Overlaid]] = Spool(len(self.fields) + 8)
+        self._spool: Spool[tuple[int, int, Moment | Aside | _Packed]] = Spool(len(self.fields) + 8)
         stack.callback(self._spool.close)
         self._overlays: dict[str, PastOverlay] = {}
+        self._descriptions: dict[str, Description] = {}
+        self._pickers: dict[str, Callable[[Sequence[Any]], Sequence[Any]]] = {}
         self._undated: Spool[tuple[int, int, int, Row]] = stack.enter_context(closing(Spool(len(self.fields) + 8)))
         """The imported frauds that have no date: when each was received, its `seq`, and when its label was stored."""
         self._latest_us = self._labels = 0
@@ -56,8 +60,10 @@ class ArchivedRecording(Recording):
         self._stopped: set[int] = set()
         self._is_an_undated_file = True
         longest_ms = max((history.keep_ms for each in rulesets for history in histories(each).values()), default=0)
+        reorder_ms = max(each.settings.reorder_ms for each in rulesets)
         self._first, last = self._scan.extent(
-            None if self._from_ms is None else self._from_ms - max(longest_ms, lead_ms), self._to_ms
+            None if self._from_ms is None else self._from_ms - max(longest_ms, lead_ms),
+            None if self._to_ms is None else self._to_ms + reorder_ms,
         )
         with progress.task("Reading") as advance:
             for entries in self._scan.pages(self._first, last):
@@ -88,27 +94,40 @@ class ArchivedRecording(Recording):
             if at_us + label_delay_ms * 1000 < stored_us
         )
         moments = (moment for _, _, moment in heapq.merge(self._spool, delayed, key=itemgetter(0)))
-        yield from self._with_overlays(moments)
+        yield from self._unpacked(moments)
 
     def counts(self, row: Row) -> bool:
         return row[2] != _NOT_COUNTED
 
+    def _is_counted(self, payment: Recorded) -> bool:
+        timestamp = payment.claim.timestamp
+        is_early = self._from_ms is not None and timestamp < self._from_ms
+        is_late = self._to_ms is not None and timestamp >= self._to_ms
+        return bool(payment.outcome.decision) and not (is_early or is_late or payment.hidden)
+
     def stopped(self) -> set[int]:
         return self._stopped
 
-    def _with_overlays(self, moments: Iterable[Moment | Aside | _Overlaid]) -> Iterator[Moment | Aside]:
+    def _unpacked(self, moments: Iterable[Moment | Aside | _Packed]) -> Iterator[Moment | Aside]:
         """Each event runs under the overlay that it had, whichever worker was the first to learn of a change."""
         present = NO_OVERLAY
         for moment in moments:
-            wanted = present
-            if isinstance(moment, _Overlaid):
-                wanted = self._overlays[moment.ruleset_id]
-            elif isinstance(moment, OtherEvent) or (isinstance(moment, Moment) and moment.facts is None):
-                wanted = NO_OVERLAY
+            if type(moment) is not tuple:
+                yield cast("Moment | Aside", moment)
+                continue
+            stored, seq, number, other_id, is_fraud = cast("_Packed", moment)
+            record = parse_record(b"", stored)
+            claim, outcome = read_final(record)
+            event = Recorded(seq, self._descriptions[claim.ruleset], record, claim, outcome)
+            wanted = NO_OVERLAY if claim.imported else self._overlays.get(claim.ruleset, NO_OVERLAY)
             if wanted is not present:
                 present = wanted
                 yield wanted
-            yield moment.event if isinstance(moment, _Overlaid) else moment
+            yield event
+            if claim.event_type is None:
+                yield Moment(self._row(event, other_id, number, is_fraud), None, record.arrived_ms)
+            else:
+                yield OtherEvent(claim.event_type, _body(event) | {"id": other_id or claim.id})
 
     def _note_overlays(self, ruleset: RuleSet) -> None:
         ran = [each.over(ruleset) for each in self._overlays.values()]
@@ -125,15 +144,14 @@ class ArchivedRecording(Recording):
     def _take(self, entries: Sequence[Entry]) -> None:
         reader = self._scan.entries
         with self._scan.reading() as connection:
-            known = reader.with_ids(connection, (each.short_id for each in entries if each.kind != Kind.CHANGE), 0)
+            known = reader.with_ids(connection, (each.short_id for each in entries if each.is_shared), 0)
             by_seq = {event.seq: event for event in known.events}
             by_id = defaultdict(list)
             for event in sorted(known.events, key=lambda event: -event.seq):
                 by_id[event.claim.event_type, event.claim.id].append(event)
             for entry in entries:
-                if event := by_seq.get(entry.seq):  # type: ignore[assignment]
-                    self._add_event(event, by_id[event.claim.event_type, event.claim.id])
-                elif entry.kind == Kind.REPORT:
+                kind = entry.kind
+                if kind == Kind.REPORT:
                     report = report_in(entry)
                     namesakes = by_id[None, report.id]
                     payment = reader.subject(connection, report, namesakes) or reader.reported_payment(
@@ -142,43 +160,61 @@ class ArchivedRecording(Recording):
                     came_with_it = payment and payment.seq >= self._first and report.report in _dated(payment)
                     if payment and report.report.is_feedback and not came_with_it:
                         self._add_report(payment, namesakes, report.report, entry.seq)
-                elif entry.kind == Kind.CHANGE and _is_by_hand(note := read_note(entry.content)):
-                    self._add_note(note.at_ms, entry.seq, note)
+                elif kind == Kind.CHANGE:
+                    self._add_change(read_note(entry.content), entry.seq)
+                elif not entry.is_shared:
+                    self._add_event(reader.event(connection, entry), (), entry.content)
+                elif shared := by_seq.get(entry.seq):
+                    self._add_event(shared, by_id[shared.claim.event_type, shared.claim.id], entry.content)
 
-    def _add_event(self, event: Recorded, namesakes: Sequence[Recorded]) -> None:
+    def _add_change(self, note: Note, seq: int) -> None:
+        if isinstance(note, ErasureNote):
+            self.changes_by_hand.add("erasure")
+        elif isinstance(note, SetupNote) and note.what == IMPORT:
+            self.changes_by_hand.add(IMPORT)
+        elif _is_by_hand(note):
+            self._add_note(note.at_ms, seq, note)
+
+    def _add_event(self, event: Recorded, namesakes: Sequence[Recorded], stored: bytes) -> None:
         claim = event.claim
-        moment = None
-        self._latest_us = max(self._latest_us, event.record.arrived_us)
+        outcome = event.outcome
+        arrived_us = event.record.arrived_us
+        self._latest_us = max(self._latest_us, arrived_us)
+        if claim.ruleset not in self._descriptions:
+            self._descriptions[claim.ruleset] = event.made_by
+        if OVERLAY_SOURCE in event.made_by.public["sources"] and not (
+            claim.imported or claim.ruleset in self._overlays
+        ):
+            self._overlays[claim.ruleset] = PastOverlay.of(event.made_by)
+        facts = outcome.reported_facts if outcome.reported or outcome.declared else {}
         if claim.event_type is None:
-            self.count += 1
-            moment = Moment(self._row(event, namesakes, self.count), None, event.record.arrived_ms)
-            if self.counts(moment.row):
-                self.first = min(self.first, claim.timestamp)
-                self.last = max(self.last, claim.timestamp)
-                self._labels += "fraud" in event.outcome.reported_facts
-                self._is_an_undated_file &= claim.imported and all(each.reported_ms is None for each in event.reports)
-            facts = event.outcome.reported_facts
-            if "fraud" not in facts and never_went_through(event.outcome.told, facts.get("status")):
-                self._stopped.add(self.count)
-        fields = event.made_by.fields(claim.row, claim.event_type).items() if moment is None else ()
-        body = {
-            name: Millis(value) if kind == "time" and isinstance(value, int) else value
-            for (name, kind), value in fields
-        }
-        other = OtherEvent(str(claim.event_type), body | {"id": self._id(event, namesakes)})
-        self._spool.add((event.record.arrived_us, event.seq, self._as_it_ran(event, moment or other)))
-        for report in _dated(event):  # It may have been stored long after the period that it is dated in.
-            self._add_report(event, namesakes, report, event.seq)
-        if moment and claim.imported and event.outcome.ledger:
-            self._add_imported_facts(event, moment.row)
+            self._count_payment(event, facts)
+        packed = (stored, event.seq, self.count, self._other_id(event, namesakes), facts.get("fraud", False))
+        self._spool.add((arrived_us, event.seq, packed))
+        if outcome.ledger:
+            for report in _dated(event):  # It may have been stored long after the period that it is dated in.
+                self._add_report(event, namesakes, report, event.seq)
+            if claim.event_type is None and claim.imported:
+                self._add_imported_facts(event, self._row(event, packed[3], self.count, packed[4]))
 
-    def _as_it_ran(self, event: Recorded, moment: Moment | OtherEvent) -> Moment | OtherEvent | _Overlaid:
-        made_by = event.made_by
-        if event.claim.imported or OVERLAY_SOURCE not in made_by.public["sources"]:
-            return moment
-        if made_by.id not in self._overlays:
-            self._overlays[made_by.id] = PastOverlay.of(made_by)
-        return _Overlaid(made_by.id, moment)
+    def _count_payment(self, payment: Recorded, facts: Mapping[str, Any]) -> None:
+        claim = payment.claim
+        self.count += 1
+        if claim.ruleset not in self._pickers:
+            self._learn_columns(payment.made_by)
+        if self._is_counted(payment):
+            self.first = min(self.first, claim.timestamp)
+            self.last = max(self.last, claim.timestamp)
+            self._labels += "fraud" in facts
+            self._is_an_undated_file &= claim.imported and all(each.reported_ms is None for each in payment.reports)
+        if "fraud" not in facts and never_went_through(payment.outcome.told, facts.get("status")):
+            self._stopped.add(self.count)
+
+    def _learn_columns(self, made_by: Description) -> None:
+        """The picker takes a row that has a None at its end, for the columns that this rule set lacked."""
+        places = {field: at for at, field in enumerate(made_by.public["fields"].items())}
+        self._pickers[made_by.id] = itemgetter(*(places.get(column, -1) for column in self._columns))
+        self._lacking.update(each.name for each in self._columns if each not in places and each != OLD_DECISION)
 
     def _add_imported_facts(self, payment: Recorded, row: Row) -> None:
         """As in a backtest of the file, its columns are known at once, and a fraud with no date after the delay."""
@@ -196,9 +232,11 @@ class ArchivedRecording(Recording):
 
     def _add_report(self, payment: Recorded, namesakes: Sequence[Recorded], report: Report, seq: int) -> None:
         """A report comes on its date, though never before its payment."""
-        row = self._row(payment, namesakes, 0)
+        row = self._row(payment, self._other_id(payment, namesakes), 0, payment.outcome.facts.fraud)
         if report.reported_ms is None:
-            self._add_note(report.at_ms, seq, _reported(row, report, report.at_ms))
+            # A worker stamps it by its estimate of Redis's clock, which may be a little behind.
+            at_ms = max(report.at_ms, payment.record.arrived_ms) if payment.seq < seq else report.at_ms
+            self._add_note(at_ms, seq, _reported(row, report, at_ms))
         else:
             at_us = max(report.date_ms * 1000, payment.record.arrived_us + 1)
             self._spool.add((at_us, report.order, _reported(row, report, at_us // 1000)))
@@ -207,28 +245,35 @@ class ArchivedRecording(Recording):
         """Its time is only to the millisecond. Within that, it follows the events that the archive has before it."""
         self._spool.add((min(max(at_ms * 1000, self._latest_us), at_ms * 1000 + 999), seq, moment))
 
-    def _row(self, payment: Recorded, namesakes: Sequence[Recorded], number: int) -> Row:
+    def _row(self, payment: Recorded, other_id: str | None, number: int, is_fraud: bool) -> Row:
         """An erased card or merchant becomes one that has no other payment."""
-        timestamp = payment.claim.timestamp
-        fields: dict[Any, Any] = payment.made_by.fields(payment.claim.row)
-        fields["id", "string"] = self._id(payment, namesakes)
-        for name in {"card_id", "merchant_id"}.intersection(payment.claim.blanked):
-            fields[name, "string"] = f"erased {payment.seq}"
+        claim = payment.claim
+        if claim.ruleset not in self._pickers:
+            self._learn_columns(payment.made_by)
+        values = [*self._pickers[claim.ruleset]([*claim.row, None]), is_fraud]
+        if other_id:
+            values[ID] = other_id
+        for name in claim.blanked:
+            if name in ("card_id", "merchant_id"):
+                values[self._columns.index(Field(name, "string"))] = f"erased {payment.seq}"
         if self._against_column:
-            fields[OLD_DECISION] = _old_decision(payment, self._against_column)
-        self._lacking.update(column.name for column in self._columns if column not in fields)
-        is_early = self._from_ms is not None and timestamp < self._from_ms
-        is_late = self._to_ms is not None and timestamp >= self._to_ms
-        is_counted = payment.outcome.decision and not (is_early or is_late or payment.hidden)
-        line = max(1, number) if is_counted else _NOT_COUNTED  # A report's row has no number, and counts too.
-        return timestamp, number, line, [*map(fields.get, self._columns), payment.outcome.facts.fraud]
+            values[-2] = _old_decision(payment, self._against_column)
+        line = (number or 1) if self._is_counted(payment) else _NOT_COUNTED  # A report's row has no number, and counts.
+        return claim.timestamp, number, line, values
 
-    def _id(self, event: Recorded, namesakes: Sequence[Recorded]) -> str:
+    def _other_id(self, event: Recorded, namesakes: Sequence[Recorded]) -> str | None:
         """A replay never forgets an id, so an event that used one again goes under another."""
         if not namesakes or namesakes[-1] is event:
-            return event.claim.id
+            return None
         self.true_ids[f"again {event.seq}"] = event.claim.id
         return f"again {event.seq}"
+
+
+def _body(event: Recorded) -> dict[str, Any]:
+    fields = event.made_by.fields(event.claim.row, event.claim.event_type).items()
+    return {
+        name: Millis(value) if kind == "time" and isinstance(value, int) else value for (name, kind), value in fields
+    }
 
 
 def _old_decision(payment: Recorded, name: str) -> Any:

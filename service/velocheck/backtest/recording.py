@@ -29,6 +29,7 @@ from velocheck.engine import OtherEvent
 from velocheck.figures import Maturity
 from velocheck.payloads import Flat
 from velocheck.records.notes import ListNote
+from velocheck.records.recorded import Recorded
 from velocheck.times import Millis
 from velocheck_rules import RuleSet, Schema
 from velocheck_tabular import BadRow, FileError, Sheet, Spelling, open_sheet, quoted
@@ -39,8 +40,8 @@ if TYPE_CHECKING:
 Row = tuple[int, int, int, list[Any]]
 """Time, row number, line, and values in the order of `Recording.fields`."""
 Body = dict[str, Any]
-Aside = OtherEvent | ListNote | PastOverlay
-"""What an archive has beside transactions and their reports."""
+Aside = OtherEvent | ListNote | PastOverlay | Recorded
+"""What an archive has beside transactions and their reports. Ahead of each event comes its record, without reports."""
 
 OLD_DECISION = Field("the old decision", "string")
 """What `--against-column` reads. No field of the rules can have this name."""
@@ -95,6 +96,8 @@ class Recording:
         self.true_ids: dict[str, str] = {}
         """Those that had to be replayed under another id."""
         self.maturity = Maturity()
+        self.changes_by_hand: set[str] = set()
+        """Whether an "erasure" or an "import" changed the service's windows in the course of it."""
         self.count = self.skipped = self.repeated = 0
         self.first = 1 << 62
         self.last = -(1 << 62)

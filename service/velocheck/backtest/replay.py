@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
+from typing import Protocol
 
 from velocheck.answers import Answer, EventAnswer, FeedbackReceipt
 from velocheck.backtest.overlays import PastOverlay
 from velocheck.backtest.recording import Aside, Body, Moment, Recording, Row, facts_read
 from velocheck.engine import Engine, Feedback, OtherEvent, Score, Step
 from velocheck.errors import Problem
+from velocheck.records.notes import ListNote
 from velocheck_rules import RuleSet
 
 CHUNK_ROWS = 1000
@@ -24,6 +26,14 @@ def chunks(
         moments = (each for each in moments if not isinstance(each, Moment) or each.row[0] in period)
     while chunk := list(islice(moments, CHUNK_ROWS)):
         yield chunk
+
+
+class Plays(Protocol):
+    receipts: Callable[[Row, FeedbackReceipt], None] | None
+    event_answers: Callable[[EventAnswer], None] | None
+
+    async def play(self, chunk: Chunk) -> list[Answer | Problem]:
+        """What became of each transaction in the chunk."""
 
 
 class Player:
@@ -45,7 +55,6 @@ class Player:
         self._reported: list[Row] = []
 
     async def play(self, chunk: Chunk) -> list[Answer | Problem]:
-        """What became of each transaction in the chunk."""
         answers: list[Answer | Problem] = []
         steps: list[Step] = []
         for moment in chunk:
@@ -57,7 +66,7 @@ class Player:
                 answers += await self._run(steps)
                 steps = []
                 await self._lay(moment)
-            elif moment.entry is not None:
+            elif isinstance(moment, ListNote) and moment.entry is not None:
                 answers += await self._run(steps)
                 steps = []
                 await self._engine.lists.replay(moment.list, moment.entry, moment.after)

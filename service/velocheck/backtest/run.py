@@ -1,15 +1,17 @@
-"""A backtest from end to end, on a private Redis."""
+"""A backtest from end to end: from the archive's stored values where that is sure, and else on a private Redis."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import cast
 
 import uvloop
 
 from velocheck.answers import Answer
+from velocheck.backtest.doubts import Doubt
 from velocheck.backtest.event_tally import EventTally
 from velocheck.backtest.hopping import HoppingPlayer, HoppingRules
 from velocheck.backtest.incidents import LEAD_MS, IncidentWatch
@@ -29,8 +31,9 @@ from velocheck.backtest.recording import (
     facts_read,
     read_transactions,
 )
-from velocheck.backtest.replay import Chunk, Player, chunks
+from velocheck.backtest.replay import Chunk, Player, Plays, chunks
 from velocheck.backtest.report import Report
+from velocheck.backtest.stored import StoredPlayer
 from velocheck.backtest.tally import Tally
 from velocheck.engine import Engine, histories, open_engine
 from velocheck.errors import Problem
@@ -43,6 +46,7 @@ Played = list[list[Answer | Problem]]
 """For each player, what became of each transaction in a chunk."""
 Scored = list[tuple[Row, Sequence[Answer]]]
 """The transactions of a chunk that belong in the report, each with every player's answer."""
+OpenPlayers = Callable[[AsyncExitStack], Awaitable[list[Plays]]]
 
 
 @dataclass(frozen=True)
@@ -58,30 +62,71 @@ class Backtest:
     labels: Labels | None = None
     old_system: OldSystem | None = None
     incidents: bool = False
+    in_full: bool = False
+
+    @property
+    def rulesets(self) -> list[RuleSet]:
+        return [self.ruleset, *filter(None, [self.against])]
+
+    @property
+    def lead_ms(self) -> int:
+        return LEAD_MS if self.incidents else 0
 
 
 def backtest(job: Backtest) -> Report:
     """Raises FileError. The output files appear only when all went well."""
     progress = Progress()
-    rulesets = [job.ruleset, *filter(None, [job.against])]
+    with ExitStack() as stack:
+        if job.out:
+            check_writable(job.out)
+        page = job.page and stack.enter_context(replacing(job.page))
+        source = job.source._replace(lead_ms=job.lead_ms) if isinstance(job.source, Stretch) else job.source
+        more_facts = ["status"] if job.incidents else []
+        recording = open_recording(source, job.rulesets, progress, stack, job.labels, more_facts)
+        report = None
+        if isinstance(source, Stretch):
+            try:
+                report = _play(job, recording, progress, _stored_players(job, source, recording), stack)
+                report.notes.append("used the archive's stored values, since the aggregates are unchanged")
+            except Doubt as doubt:
+                recording.notes.append(f"replayed in full, since {doubt}")
+        if report is None:
+            with EmbeddedRedis(None) as redis:
+                report = _play(job, recording, progress, partial(_open_players, job, recording, redis.url), stack)
+        if page:
+            page.write(render_page(report).encode(errors="replace"))
+    return report
+
+
+def _stored_players(job: Backtest, source: Stretch, recording: Recording) -> OpenPlayers:
+    """Raises Doubt, and so may the players at any point."""
+    if job.in_full or job.hop_ms:
+        raise Doubt(f"{'--full-replay' if job.in_full else '--compare-hop'} asks for that")
+    if job.incidents and source.from_ms is not None:
+        raise Doubt("--incidents learns from the answers before --from")
+    players: list[Plays] = [StoredPlayer(each, recording, source) for each in job.rulesets]
+
+    async def open_players(_: AsyncExitStack) -> list[Plays]:
+        return players
+
+    return open_players
+
+
+def _play(job: Backtest, recording: Recording, progress: Progress, opening: OpenPlayers, outer: ExitStack) -> Report:
+    """If it fails, its `--out` is dropped at once. Otherwise that appears when `outer` is closed."""
+    source = job.source
     comparisons = {"against": f"rule set {job.against.id}"} if job.against else {}
     if job.old_system:
         comparisons["against"] = f"the old system ({job.old_system.column})"
     if job.hop_ms:
         comparisons["hopping"] = format_duration(job.hop_ms)
+    watch = IncidentWatch(recording, job.ruleset, source.from_ms) if job.incidents else None
+    inputs = (
+        {name: kind for name, kind in recording.fields if name not in ("id", "timestamp", OLD_DECISION.name)}
+        if job.with_inputs
+        else {}
+    )
     with ExitStack() as stack:
-        if job.out:
-            check_writable(job.out)
-        page = job.page and stack.enter_context(replacing(job.page))
-        lead_ms = LEAD_MS if job.incidents else 0
-        source = job.source._replace(lead_ms=lead_ms) if isinstance(job.source, Stretch) else job.source
-        recording = open_recording(source, rulesets, progress, stack, job.labels, ["status"] if job.incidents else [])
-        watch = IncidentWatch(recording, job.ruleset, source.from_ms) if job.incidents else None
-        inputs = (
-            {name: kind for name, kind in recording.fields if name not in ("id", "timestamp", OLD_DECISION.name)}
-            if job.with_inputs
-            else {}
-        )
         write = job.out and stack.enter_context(open_output(job.out, job.ruleset.features, list(comparisons), inputs))
         places = [recording.index(name) or 0 for name in inputs]
         tally = Tally(recording, job.ruleset, comparisons)
@@ -95,29 +140,28 @@ def backtest(job: Backtest) -> Report:
             if write:
                 write([(answers, [row[3][at] for at in places]) for row, answers in scored])
 
-        events = [EventTally(each, job.source.from_ms, job.source.to_ms) for each in rulesets]
+        events = [EventTally(each, source.from_ms, source.to_ms) for each in job.rulesets]
 
-        async def open_players(url: str, stack: AsyncExitStack) -> list[Player]:
-            players = await _open_players(job, recording, url, stack)
+        async def open_players(stack: AsyncExitStack) -> list[Plays]:
+            players = await opening(stack)
             players[0].receipts = tally.add_receipt if job.ruleset.feedback_rules else None
             for player, own in zip(players, events, strict=False):
                 player.event_answers = own.add
             return players
 
-        coming = chunks(recording, job.label_delay_ms, _warm_from(source.from_ms, rulesets, lead_ms))
+        coming = chunks(recording, job.label_delay_ms, _warm_from(source.from_ms, job.rulesets, job.lead_ms))
         with progress.task("Replaying", recording.count) as advance:
             _replay(recording, coming, open_players, take, advance, watch)
-        recording.require_rows()
-        report = tally.report()
-        of_events = {rule.id: events[0].rule(rule) for rule in job.ruleset.rules if rule.event}
-        report.rules = [of_events.get(counted.id, counted) for counted in report.rules]
-        report.events = events[0].reports(events[1] if job.against else None)
-        if watch:
-            report.incidents = watch.finish()
-            if not watch.has_seen_status:
-                report.notes.append("no payment has a status, so the scan for incidents sees no declines")
-        if page:
-            page.write(render_page(report).encode(errors="replace"))
+        outer.push(stack.pop_all())
+    recording.require_rows()
+    report = tally.report()
+    of_events = {rule.id: events[0].rule(rule) for rule in job.ruleset.rules if rule.event}
+    report.rules = [of_events.get(counted.id, counted) for counted in report.rules]
+    report.events = events[0].reports(events[1] if job.against else None)
+    if watch:
+        report.incidents = watch.finish()
+        if not watch.has_seen_status:
+            report.notes.append("no payment has a status, so the scan for incidents sees no declines")
     return report
 
 
@@ -159,8 +203,8 @@ def replay_period(
 ) -> None:
     """Gives `take` the answer for each transaction of the period, once the windows are full."""
 
-    async def open_players(url: str, stack: AsyncExitStack) -> list[Player]:
-        engine = open_engine(ruleset, url, replay=True, remember=_must_remember(ruleset))
+    async def open_players(stack: AsyncExitStack) -> list[Plays]:
+        engine = open_engine(ruleset, redis.url, replay=True, remember=_must_remember(ruleset))
         return [Player(await stack.enter_async_context(engine), recording, with_overlays=False)]
 
     def take_all(scored: Scored) -> None:
@@ -168,13 +212,9 @@ def replay_period(
             if row[0] >= from_ms:
                 take(row, answer)
 
-    _replay(
-        recording,
-        chunks(recording, label_delay_ms, _warm_from(from_ms, [ruleset]), to_ms),
-        open_players,
-        take_all,
-        advance,
-    )
+    coming = chunks(recording, label_delay_ms, _warm_from(from_ms, [ruleset]), to_ms)
+    with EmbeddedRedis(None) as redis:
+        _replay(recording, coming, open_players, take_all, advance)
 
 
 def _must_remember(ruleset: RuleSet) -> bool:
@@ -203,7 +243,7 @@ def _warm_from(from_ms: int | None, rulesets: Sequence[RuleSet], lead_ms: int = 
 def _replay(
     recording: Recording,
     coming: Iterator[Chunk],
-    open_players: Callable[[str, AsyncExitStack], Awaitable[list[Player]]],
+    open_players: OpenPlayers,
     take: Callable[[Scored], None],
     advance: Callable[[int], None],
     watch: IncidentWatch | None = None,
@@ -216,9 +256,9 @@ def _replay(
             watch.add(chunk, played[0])
         advance(len(played[0]))
 
-    async def play_all(url: str) -> None:
+    async def play_all() -> None:
         async with AsyncExitStack() as stack:
-            players = await open_players(url, stack)
+            players = await open_players(stack)
 
             async def play(chunk: Chunk) -> Played:
                 return [await player.play(chunk) for player in players]
@@ -237,8 +277,7 @@ def _replay(
             if finished:
                 finish(*finished)
 
-    with EmbeddedRedis(None) as redis:
-        uvloop.run(play_all(redis.url))
+    uvloop.run(play_all())
 
 
 def _scored(recording: Recording, chunk: Chunk, played: Played) -> Iterator[tuple[Row, Sequence[Answer]]]:
@@ -254,13 +293,13 @@ def _scored(recording: Recording, chunk: Chunk, played: Played) -> Iterator[tupl
                 yield row, cast(Sequence[Answer], answers)
 
 
-async def _open_players(job: Backtest, recording: Recording, url: str, stack: AsyncExitStack) -> list[Player]:
+async def _open_players(job: Backtest, recording: Recording, url: str, stack: AsyncExitStack) -> list[Plays]:
     async def engine(ruleset: RuleSet, namespace: str) -> Engine:
         engine = open_engine(ruleset, url, namespace=namespace, replay=True, remember=bool(facts_read(ruleset)))
         return await stack.enter_async_context(engine)
 
     hopping = HoppingRules(job.ruleset) if job.hop_ms else None
-    players = [Player(await engine(hopping.exact.ruleset if hopping else job.ruleset, "b"), recording)]
+    players: list[Plays] = [Player(await engine(hopping.exact.ruleset if hopping else job.ruleset, "b"), recording)]
     if job.against:
         players.append(Player(await engine(job.against, "against"), recording))
     if hopping and job.hop_ms:

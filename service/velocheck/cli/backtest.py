@@ -55,6 +55,9 @@ def command(
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write the report as a page with plots.")
     ] = None,
+    in_full: Annotated[
+        bool, typer.Option("--full-replay", help="Work out every aggregate again, even if the archive has its value.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     archive: Archive = None,
     data: Data = None,
@@ -71,7 +74,7 @@ def command(
     sheet: reading.Sheet = None,
     header: reading.Header = None,
 ) -> None:
-    """Replay a file of transactions, or the archive, through the rules, on a private Redis.
+    """Replay a file of transactions, or the archive, through the rules. It touches no live state.
 
     A file is replayed in time order, and its columns fraud and status become feedback. The archive is replayed as it
     came, with its events, reports and list changes. With fraud labels, each rule gets its precision and recall.
@@ -129,7 +132,18 @@ def command(
             source = replace(source, against_column=against_column)
         label_file = reading.choose_labels(context.params, label_delay_ms)
         job = Backtest(
-            source, ruleset, label_delay_ms, other, hop_ms, out, report, with_inputs, label_file, old_system, incidents
+            source,
+            ruleset,
+            label_delay_ms,
+            other,
+            hop_ms,
+            out,
+            report,
+            with_inputs,
+            label_file,
+            old_system,
+            incidents,
+            in_full,
         )
         found = backtest(job)
     for note in found.notes:

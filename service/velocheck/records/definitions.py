@@ -36,6 +36,7 @@ class Definitions:
     """Each feature as its rule file writes it. This is slow to make, so make it off the event loop and keep it."""
 
     def __init__(self, sources: Mapping[str, str]) -> None:
+        self._sources = sources
         self._written: dict[str, Any] = {}
         for file, text in sources.items():
             self._written |= _features_in(file, text)
@@ -72,6 +73,11 @@ class Definitions:
         """An expression, or the keys of an aggregate or a model. None for anything else, such as a field."""
         return self._written.get(name)
 
+    def declared(self, section: str, name: str) -> Any:
+        """What the files say under `settings`, `tables` or `lists` for this name, or None."""
+        found = (_declared_in(file, text).get((section, name)) for file, text in self._sources.items())
+        return next((each for each in found if each is not None), None)
+
     def is_model(self, name: str) -> bool:
         written = self._written.get(name)
         return isinstance(written, dict) and "file" in written
@@ -103,6 +109,13 @@ def _features_in(file: str, text: str) -> Mapping[str, Any]:
         for name, item in section.mapping.items() if section else ():
             written |= {own: each.plain() for own, _, each in one_for_each_window(name, item, item)}
     return written
+
+
+@lru_cache(maxsize=64)
+def _declared_in(file: str, text: str) -> Mapping[tuple[str, str], Any]:
+    root = parse(Document(file, text), Report())
+    sections = {key: root.mapping[key] for key in ("settings", "tables", "lists") if root and key in root.mapping}
+    return {(key, name): item.plain() for key, section in sections.items() for name, item in section.mapping.items()}
 
 
 def _flat(node: object) -> str:
