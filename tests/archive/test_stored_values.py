@@ -47,7 +47,7 @@ RULES = """
   - {id: logins, event: login, when: tries > LIMIT, action: block, add_to: {list: frozen, value: card_id, for: 2s}}
 """
 NEW_RULES = """
-  - {id: declined, when: declines > 0 and third > 1, action: block, rollout: {percent: 50, by: id}}
+  - {id: reported, when: to_payee > 0 and third > 1, action: block, rollout: {percent: 50, by: id}}
   - {id: warm, when: mean > 20, action: review, mode: warm-up}
 """
 
@@ -56,13 +56,15 @@ def ruleset(limit=9, more_rules="", more_features="", more=MORE):
     return archived_rules(FEATURES + more_features, RULES.replace("LIMIT", str(limit)) + more_rules, more)
 
 
-def traffic(rng, clock, count):
+def traffic(rng, count):
     """It has ties, events out of order, retries, and reports that reach the windows beside the next payment."""
     sent = []
-    for _ in range(count):
+    clock = 0
+    for number in range(count):
         clock += rng.choices([0, 100, 2 * SECOND, 12 * SECOND, 5 * MINUTE], [30, 40, 25, 4, 1])[0]
         at = clock - rng.choices([0, 100 * rng.randrange(30), SECOND * rng.randrange(600)], [16, 5, 1])[0]
         fields = {
+            "id": f"e{number}",
             "card_id": rng.choices(["busy", "quiet", "rare"], [70, 25, 5])[0],
             "device": rng.choice([None, "a", "é", f"d{rng.randrange(4)}"]),
             "ok": rng.choices([None, False, True], [10, 10, 1])[0],
@@ -84,7 +86,7 @@ def traffic(rng, clock, count):
 @pytest.mark.parametrize(("database", "seed"), [("sqlite", 1), ("postgresql", 2)], indirect=["database"])
 async def test_edited_and_new_rules_on_old_features_agree_with_a_full_replay(redis_url, database, seed):
     rng = random.Random(seed)
-    steps = list(traffic(rng, 0, 200))
+    steps = list(traffic(rng, 200))
     async with archiving(ruleset(), redis_url, database) as engine:
         between = [
             lambda: engine.tables.put("caps", "a", {"cap": 12}),
@@ -107,9 +109,10 @@ async def test_edited_and_new_rules_on_old_features_agree_with_a_full_replay(red
     assert all(rule.hits for rule in edited.rules)
 
     wider = ruleset(4, NEW_RULES, "\n  third: mean / 3", MORE.replace("ok: bool}", "ok: bool, new: string}", 1))
-    way, added = await both_ways(database, wider, (None, START + 3 * MINUTE), incidents=True)
+    to_ms = next(step for step in steps[-40:] if isinstance(step, Score)).body["timestamp"]
+    way, added = await both_ways(database, wider, (None, to_ms), incidents=True)
     assert way.startswith(STORED)
-    assert all(rule.shadow_hits for rule in added.rules if rule.id in ("declined", "warm"))
+    assert {rule.id for rule in added.rules if 0 < rule.shadow_hits < rule.hits} == {"reported", "warm"}
 
 
 def test_the_shipped_rules_with_an_edited_threshold_need_no_redis(tmp_path):
