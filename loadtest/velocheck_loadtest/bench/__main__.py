@@ -23,7 +23,7 @@ from velocheck_loadtest.bench.versions import unpack
 from velocheck_loadtest.processes import RunError, unwind_on_termination
 from velocheck_state.embedded import EmbeddedRedis
 
-_LONGEST_SCENARIO_S = 15 * 60
+_LONGEST_SCENARIO_S = 20 * 60
 
 
 class _OutOfTime(BaseException):
