@@ -54,16 +54,16 @@ def shoppers(cards: int, rate: float) -> Simulator:
     return Simulator(seed=1, cards=cards, merchants=MERCHANTS, rate=rate, optional_fields=False)
 
 
-def last_month(simulator: Simulator) -> list[dict[str, Any]]:
-    """Its payments of the 30 days up to now, in order."""
+def until_now(simulator: Simulator, length_ms: int) -> list[dict[str, Any]]:
+    """Its payments of so long a time up to now, in order."""
     end_ms = now_ms()
-    history = payments(simulator, end_ms - MONTH_MS)
+    history = payments(simulator, end_ms - length_ms)
     return [item.body for item in itertools.takewhile(lambda item: item.at_ms < end_ms, history)]
 
 
 def month_of_payments(count: int, cards: int = CARDS) -> list[dict[str, Any]]:
     """About `count` of them."""
-    return last_month(shoppers(cards, count / MONTH_MS * 1000))
+    return until_now(shoppers(cards, count / MONTH_MS * 1000), MONTH_MS)
 
 
 def enriched(body: dict[str, Any]) -> dict[str, Any]:

@@ -19,12 +19,13 @@ from velocheck_loadtest.processes import RunError, child
 
 class _Summary(msgspec.Struct):
     transactions: int
+    notes: list[str] = []
 
 
 def replay(lab: Lab) -> Table:
     """A backtest of the archive after a threshold is edited, a backtest of a file, and a backfill."""
     count = lab.sized(100_000, 1_000)
-    history = workloads.last_month(Simulator(seed=1, cards=count // 10, rate=count / workloads.MONTH_MS * 1000))
+    history = workloads.until_now(Simulator(seed=1, rate=1), count * 1000)
     file = lab.scratch() / "payments.jsonl"
     file.write_bytes(b"\n".join(map(to_json, history)))
     turns = {}
@@ -45,8 +46,11 @@ def replay(lab: Lab) -> Table:
 
 def _backtest(lab: Lab, version: Version, options: list[object], count: int) -> dict[str, float]:
     seconds, output, _ = _timed(lab, version, ["backtest", *options, "--json"])
-    if (reported := msgspec.json.decode(output, type=_Summary).transactions) != count:
-        raise RunError(f"void: the backtest reported {reported:,} of {count:,} payments")
+    summary = msgspec.json.decode(output, type=_Summary)
+    if summary.transactions != count:
+        raise RunError(f"void: the backtest reported {summary.transactions:,} of {count:,} payments")
+    if version == CURRENT and (replayed := [note for note in summary.notes if note.startswith("replayed in full")]):
+        raise RunError(f"void: the backtest {replayed[0]}")
     return {RATE: count / seconds}
 
 
