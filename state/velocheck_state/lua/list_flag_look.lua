@@ -7,8 +7,9 @@ local call = redis.call
 
 local new_above = tonumber(ARGV[1])
 
-return each(1, 3, function(base, flag, lease)
-  local left, lease_ms = math.max(0, call('PTTL', flag)), ARGV[base + 1]
+return each(1, 3, function(base, flag)
+  local lease, lease_ms = unpack(ARGV, base, base + 1)
+  local left = math.max(0, call('PTTL', flag))
   if lease_ms == '0' or left > new_above then return {left, 0} end
   call('SET', lease, '', 'PX', lease_ms)
   return {left, 1}
