@@ -44,6 +44,11 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_runtest_logfinish():
+    """What a test's garbage logs when it is collected must not reach the log of a later test."""
+    gc.collect(1)
+
+
 @pytest.fixture(autouse=True)
 def every_key_expires():
     """Fails a test that leaves one of velocheck's keys without a TTL, on any server or cluster that is running."""

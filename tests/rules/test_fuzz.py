@@ -12,7 +12,10 @@ from support.rulesets import features, ruleset
 from velocheck_rules import RuleError, load_sources
 from velocheck_rules.language.functions import FUNCTIONS
 
-pytestmark = pytest.mark.filterwarnings("error")
+# The collector may come upon an earlier test's garbage during these.
+pytestmark = pytest.mark.filterwarnings(
+    "error", "ignore::ResourceWarning", "default::pytest.PytestUnraisableExceptionWarning"
+)
 
 VALID = """\
 version: 1
