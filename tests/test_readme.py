@@ -8,9 +8,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
-from support.service import Service, velocheck
-from velocheck.cli import COMMANDS
+from support.service import Service
+from velocheck.cli import COMMANDS, build_app
 from velocheck_rules import load_sources, packaged_rules
 
 ROOT = Path(__file__).parents[1]
@@ -41,7 +42,8 @@ def test_the_rule_file_loads_without_warnings():
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_help_of_each_command_has_an_example(command):
-    assert re.search(rf"^ +(\$ |Example: )?velocheck {command}\b", velocheck(command, "--help").stdout, re.M)
+    shown = CliRunner().invoke(build_app(), [command, "--help"], prog_name="velocheck").stdout
+    assert re.search(rf"^ +(\$ |Example: )?velocheck {command}\b", shown, re.M)
 
 
 def test_every_link_in_the_manual_has_its_target():
