@@ -32,6 +32,7 @@ async def rebuilt_features(redis_url, database, body):
         return (await engine.score(body)).features
 
 
+@pytest.mark.slow
 async def test_a_field_is_blanked_wherever_it_stands_and_the_rest_stays(redis_url, database):
     async with archiving(RULESET, redis_url, database) as engine:
         await engine.score_many([payment(at, id=f"p{at}", email=GONE if at else KEPT) for at in range(450)])

@@ -233,6 +233,7 @@ async def test_following_waits_out_an_intake_and_a_single_run_gives_up(redis_url
     assert ids_in(out) == stores.ids
 
 
+@pytest.mark.slow
 async def test_decisions_come_from_the_archive_and_redis_alone_is_refused(redis_url, tmp_path):
     database = f"sqlite:///{tmp_path}/a.db"
     async with archiving(archived_rules(), redis_url, database) as engine:
@@ -278,6 +279,7 @@ def test_following_a_folder_moves_to_its_archive_when_that_is_turned_on(tmp_path
 
 
 @pytest.mark.parametrize("what", ["decisions", "reports"])
+@pytest.mark.slow
 async def test_a_cursor_carries_on_once_the_follower_has_mended_a_restored_archive(redis_url, tmp_path, what):
     database = f"sqlite:///{tmp_path}/a.db"
     out = tmp_path / "d.jsonl"

@@ -231,6 +231,7 @@ async def test_a_label_finds_a_payment_that_is_not_in_the_file(site):
 
 
 @pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+@pytest.mark.slow
 async def test_a_strange_decision_or_a_future_label_is_refused_before_anything_is_written(site):
     said = await site.backfill(f"{HISTORY}z,{ago(1)},c,m,1,Refused,,\n", status=1)
     assert "in.csv:8" in said and "--value decision:Refused=allow" in said

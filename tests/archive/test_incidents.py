@@ -164,6 +164,7 @@ async def test_an_incident_goes_with_its_payments(redis_url, database):
             assert tuple(len(rows_of(database, each)) for each in (schema.incidents, schema.incident_payments)) == left
 
 
+@pytest.mark.slow
 async def test_an_archive_from_before_the_scan_shows_its_incidents_and_alerts_nobody(redis_url, tmp_path):
     database = f"sqlite:///{tmp_path}/archive.sqlite"
     async with replaying(redis_url, database, long_ago_ms(), Endpoint("http://127.0.0.1/")) as engine:
@@ -177,6 +178,7 @@ async def test_an_archive_from_before_the_scan_shows_its_incidents_and_alerts_no
     assert not rows_of(database, schema.alerts)
 
 
+@pytest.mark.slow
 async def test_imported_history_is_the_past_and_opens_nothing(redis_url, tmp_path):
     database = f"sqlite:///{tmp_path}/archive.sqlite"
     history = [*ordinary(600), *(body | {"device": "old-thief"} for body in attack(60, 9))]
@@ -198,6 +200,7 @@ async def test_imported_history_is_the_past_and_opens_nothing(redis_url, tmp_pat
         assert [(each.when, each.payments) for each in (await engine.incidents.page()).incidents] == [(WHEN, 90)]
 
 
+@pytest.mark.slow
 async def test_one_of_several_servers_scans_and_another_takes_over(redis_url, database, monkeypatch):
     monkeypatch.setattr(scan, "TICK_MS", 500)
     name = namespace()
@@ -227,6 +230,7 @@ async def test_one_of_several_servers_scans_and_another_takes_over(redis_url, da
     assert [post.json["data"]["when"] for post in receiver.posts] == [WHEN]
 
 
+@pytest.mark.slow
 async def test_a_checkpoint_that_cannot_be_read_is_given_up(redis_url, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("velocheck.follower.watching._PAUSE_S", 0)
     database = f"sqlite:///{tmp_path}/archive.sqlite"

@@ -3,6 +3,8 @@
 import asyncio
 import json
 
+import pytest
+
 from support.archives import archived_rules, archiving, settled
 from support.engines import DAY, HOUR, MINUTE, START, payment
 from support.service import velocheck
@@ -86,6 +88,7 @@ async def test_a_service_in_shadow_is_compared_with_the_decision_in_a_field(redi
     assert against["changes"] == [{"decision": "review", "other_decision": "allow", "count": 1, "frauds": 0}]
 
 
+@pytest.mark.slow
 async def test_imported_payments_teach_the_delay_and_are_missed_by_no_rule(redis_url, database, tmp_path):
     now = now_ms()
     (tmp_path / "rules.yaml").write_text(RULESET.sources["rules.yaml"])

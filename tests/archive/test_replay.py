@@ -63,7 +63,11 @@ async def past(redis_url, database, tmp_path):
 
 @pytest.mark.parametrize(
     ("period", "first", "last"),
-    [((), 0, 7), (("--from", "2026-03-04", "--to", "2026-03-06"), 3, 6), (("--from", "2026-03-11"), 6, 7)],
+    [
+        pytest.param((), 0, 7, marks=pytest.mark.slow),
+        (("--from", "2026-03-04", "--to", "2026-03-06"), 3, 6),
+        pytest.param(("--from", "2026-03-11"), 6, 7, marks=pytest.mark.slow),
+    ],
 )
 def test_a_backtest_of_the_same_rules_gives_the_live_answers(past, database, tmp_path, period, first, last):
     out, rules = tmp_path / "out.jsonl", tmp_path / "rules.yaml"
@@ -149,6 +153,7 @@ async def test_a_backfill_fills_a_new_feature_beside_the_live_ones(redis_url, da
         ("export out.jsonl --archive sqlite:///none.db", "there is no file"),
     ],
 )
+@pytest.mark.slow
 def test_a_command_that_cannot_use_the_archive_says_why(tmp_path, arguments, cause):
     (tmp_path / "rows.csv").write_text("id,timestamp\n" * 20)
     run = velocheck(*arguments.split(), cwd=tmp_path)

@@ -114,6 +114,7 @@ async def test_the_id_of_a_row_tells_nothing_of_its_text(redis_url):
     assert await ids("c@example.org") == [first]
 
 
+@pytest.mark.slow
 async def test_a_replay_applies_a_report_on_its_date_and_an_export_has_it(redis_url, tmp_path):
     database = f"sqlite:///{tmp_path}/archive.db"
     async with archiving(archived_rules(FEATURES), redis_url, database) as engine:

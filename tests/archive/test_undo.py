@@ -66,6 +66,7 @@ async def test_labels_windows_the_queue_a_rebuild_and_a_replay_follow_a_model(re
         assert (await other.score(payment(10))).features == features_of(model)
 
 
+@pytest.mark.slow
 async def test_an_undo_is_replayed_as_it_happened(redis_url, database, tmp_path):
     async with archiving(RULESET, redis_url, database) as engine:
         await engine.score(payment(0, id="p"))

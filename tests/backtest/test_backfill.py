@@ -70,6 +70,7 @@ def test_files_with_no_ids_may_overlap(service, velocheck):
 
 
 @pytest.mark.parametrize("archive", ["", ", keep_archive: 30d"], ids=["no archive", "an archive"])
+@pytest.mark.slow
 def test_a_file_that_lacks_what_the_service_saw_ends_no_warm_up(velocheck, tmp_path, archive):
     rules = RULES.replace("deadline: 10s", f"deadline: 10s{archive}")
     now = int(time.time())
@@ -87,6 +88,7 @@ def test_a_file_that_lacks_what_the_service_saw_ends_no_warm_up(velocheck, tmp_p
     assert "total has a full window from" not in whole.stdout
 
 
+@pytest.mark.slow
 def test_a_file_that_ends_before_payments_which_a_new_feature_missed_ends_no_warm_up(velocheck, tmp_path):
     now = int(time.time())
     data = ("--data", tmp_path / "data")
@@ -98,6 +100,7 @@ def test_a_file_that_ends_before_payments_which_a_new_feature_missed_ends_no_war
     assert "total has a full window from" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_archive_shows_that_a_file_of_other_events_is_partial(velocheck, tmp_path):
     rules = RULES.replace("deadline: 10s", "deadline: 10s, keep_archive: 30d")
     now = int(time.time())

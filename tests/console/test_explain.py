@@ -109,6 +109,7 @@ def test_the_command_prints_the_rule_and_its_window_and_no_control_character(ser
     assert json.loads(as_json.stdout)["rules"][0]["filled"] == "5 > 4"
 
 
+@pytest.mark.slow
 def test_the_command_says_what_stands_in_its_way(service):
     for url, env, cause in [
         (service.url, {}, "set VELOCHECK_ADMIN_KEYS"),

@@ -121,6 +121,7 @@ def test_one_alert_fires_when_every_pod_is_gone_and_none_when_some_are(tmp_path)
 
 
 @pytest.mark.skipif(shutil.which("helm") is None, reason="Helm is not installed")
+@pytest.mark.slow
 def test_a_releases_alerts_watch_its_own_pods_and_no_others(tmp_path):
     values = "image.repository=velocheck,prometheus.rules=true,prometheus.serviceMonitor=true"
     text = subprocess.check_output(["helm", "template", "fraud", DOCKER / "helm", "-n", "production", "--set", values])

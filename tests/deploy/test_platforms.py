@@ -30,6 +30,7 @@ def test_during_the_drain_delay_it_is_not_ready_and_still_takes_new_connections(
         assert service.process.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_an_idle_connection_is_kept_as_long_as_the_option_says():
     with Service(RULES, "--keep-alive", "1s") as service, socket.create_connection(("127.0.0.1", service.port)) as idle:
         idle.settimeout(30)
@@ -50,6 +51,7 @@ def test_the_variables_that_kubernetes_makes_of_a_services_name_are_not_settings
     assert "--keep-alive" in done.stderr and "tcp://" not in done.stderr
 
 
+@pytest.mark.slow
 def test_redis_up_follows_redis_when_there_is_no_traffic(tmp_path):
     with RedisServer(tmp_path) as redis, Service(RULES, "--redis", redis.url) as service:
         eventually(lambda: "\nvelocheck_redis_up 1" in service.http.get("/metrics").text)

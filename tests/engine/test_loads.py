@@ -27,7 +27,7 @@ RULESET = rules(
 )
 
 
-@pytest.mark.parametrize("order", ["oldest first", "newest first"])
+@pytest.mark.parametrize("order", [pytest.param("oldest first", marks=pytest.mark.slow), "newest first"])
 async def test_loads_leave_what_scoring_would_have(any_redis_url, order):
     rng = random.Random(5)
     bodies = []

@@ -70,7 +70,7 @@ def _request(bound, placement, event_type, body, facts, order):
     return request
 
 
-@pytest.mark.parametrize("kept", [0, 0.4], ids=["flushed", "restored"])
+@pytest.mark.parametrize("kept", [0, pytest.param(0.4, marks=pytest.mark.slow)], ids=["flushed", "restored"])
 @pytest.mark.parametrize("suite", [*(name for name in SUITES if name != "earlier answers"), "sketches"])
 async def test_placing_newest_first_gives_the_values_of_live_counting(redis_url, suite, kept):
     """Earlier answers need their records, so a rebuild from the archive tests those."""

@@ -68,6 +68,7 @@ async def test_a_bloom_filter_grows_to_fifty_times_its_capacity(redis_url):
     assert again == [True] * 1000
 
 
+@pytest.mark.slow
 async def test_a_bloom_filter_is_null_past_its_bound_until_the_window_has_moved_on(any_redis_url):
     events = [(at, f"d{at}") for at in range(3500)]
     async with running(sketch("approx_seen", ", capacity: 10"), any_redis_url, replay=True) as engine:

@@ -107,6 +107,7 @@ async def test_a_cursor_that_stands_still_keeps_its_sum_within_what_lua_holds_ex
     assert count > 500 and low < 2**42 and low + high * 2**42 == count * (2**42 // 47)
 
 
+@pytest.mark.slow
 async def test_many_histories_of_one_key_all_get_their_turn_to_be_trimmed(redis_url):
     features = [f"f{n}: {{agg: sum, of: amount + {n}, by: card_id, window: 200s}}" for n in range(70)]
     async with running(rules("{" + ", ".join(features) + "}", late="2s"), redis_url, replay=True) as engine:

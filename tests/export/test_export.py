@@ -155,6 +155,7 @@ async def test_a_torn_line_is_mended_and_a_moved_file_starts_anew(log, tmp_path)
     assert ids(archived) + ids(out) == log.ids
 
 
+@pytest.mark.slow
 async def test_it_says_when_the_log_has_expired_past_its_place(log, tmp_path):
     out = tmp_path / "d.jsonl"
     await log.score(1)
@@ -208,6 +209,7 @@ def test_follow_finds_the_embedded_server_and_survives_a_kill(tmp_path):
     assert ids(out) == scored
 
 
+@pytest.mark.slow
 def test_an_empty_folder_and_an_unused_namespace_are_refused(redis_url, tmp_path):
     empty = velocheck("export", tmp_path / "d.jsonl", "--data", tmp_path)
     assert empty.returncode == 1 and "holds no velocheck data" in empty.stderr

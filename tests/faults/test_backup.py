@@ -132,6 +132,7 @@ def test_a_stopped_store_is_copied_with_every_archive_and_what_is_in_their_logs(
     assert not list(data.glob("*.rdb"))
 
 
+@pytest.mark.slow
 def test_a_folder_that_holds_something_is_refused_and_an_empty_one_is_filled(stopped, tmp_path):
     copy = tmp_path / "copy"
     copy.mkdir()

@@ -70,6 +70,7 @@ async def test_reports_beyond_the_limit_are_refused_at_once(redis_url):
     ("agg", "value", "most_bytes"),
     [("sum, of: amount", 3, 25_000), ("distinct, of: amount", 2, 150_000), ("last, of: id", "x", 75_000)],
 )
+@pytest.mark.slow
 async def test_events_far_older_than_the_window_do_not_pile_up(in_memory_url, agg, value, most_bytes):
     ruleset = rules(f"{{f: {{agg: {agg}, by: merchant_id, window: 5m}}}}")
     async with running(ruleset, in_memory_url, replay=True, remember=False) as engine:

@@ -37,6 +37,7 @@ async def test_values_stay_exact_while_slots_migrate(cluster, audit):
         await audit.verify(engine)
 
 
+@pytest.mark.slow
 async def test_one_frozen_primary_is_not_taken_for_overload(cluster, audit, monkeypatch):
     monkeypatch.setattr(admission, "MAX_OPEN", 160)
     monkeypatch.setattr(admission, "_SILENCE_S", 0.1)

@@ -63,6 +63,7 @@ def test_grpc_and_the_client_give_a_date(desk):
     assert dates == ["2026-03-02T09:00:00.000Z", "2026-03-01T00:00:00.000Z"]
 
 
+@pytest.mark.slow
 def test_a_row_in_another_days_file_changes_nothing_after_a_verdict(desk, tmp_path):
     card = fresh()
     paid, other = desk.score(card_id=card)["id"], desk.score()["id"]
@@ -100,6 +101,7 @@ def test_refused_rows_are_safe_in_a_spreadsheet_and_can_be_sent_again(desk, tmp_
     ]
 
 
+@pytest.mark.slow
 def test_nothing_is_sent_if_the_key_the_file_or_the_place_for_refusals_is_wrong(desk, tmp_path):
     paid = desk.score()["id"]
     file = tmp_path / "day.csv"
@@ -129,6 +131,7 @@ def test_rows_that_meet_an_outage_are_sent_again_in_order(tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("day", ["", date.today() - timedelta(days=5)], ids=["undated", "dated"])
+@pytest.mark.slow
 def test_a_row_that_a_backfill_loaded_changes_nothing(tmp_path, redis_url, day):
     paid = date.today() - timedelta(days=9)
     (tmp_path / "payments.csv").write_text(f"id,timestamp,card_id,merchant_id,amount\np,{paid}T12:00:00Z,c,m,10\n")

@@ -73,6 +73,7 @@ def offer(wire, data):
         wire.socket.settimeout(60)
 
 
+@pytest.mark.slow
 def test_a_long_pipeline_is_read_no_faster_than_it_is_answered(service, connect):
     wire, card, answers = connect(), fresh(), 3000
     requests = b"".join(post(payment(card_id=card)) for _ in range(answers)) + post(payment()) * 300_000
@@ -178,6 +179,7 @@ def test_heads_that_never_end_are_refused_to_make_room(service, connect):
 
 
 @long_answers
+@pytest.mark.slow
 def test_a_client_that_reads_nothing_is_served_no_further_until_it_does(service, connect):
     wire, card = connect(), fresh()
     bodies = [payment(card_id=card, note="x" * 1000) for _ in range(300)]

@@ -84,6 +84,7 @@ def matches(shown, got):
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 @pytest.mark.parametrize("name", ["api", "payment-life"])
+@pytest.mark.slow
 def test_the_manuals_examples_give_what_they_show(redis_url, name):
     page = (Path(__file__).parents[2] / "docs" / f"{name}.md").read_text()
     rules = re.search(r"```yaml\n(.*?)```", page, re.S)[1] + "settings: {deadline: 30s}"

@@ -55,6 +55,7 @@ def test_a_run_of_a_search_ends_once_it_has_missed():
     assert 20 < result.misses == result.requests < 20_000
 
 
+@pytest.mark.slow
 def test_quick_errors_and_degraded_answers_are_misses(tmp_path):
     faults = {
         3: (503, {}),
@@ -100,6 +101,7 @@ def test_grpc_requests_carry_the_key_and_are_all_counted(service):
     assert service.score()["features"]["seen"] == before + 30 + 2
 
 
+@pytest.mark.slow
 def test_a_missing_key_is_named_before_any_load_is_sent(service):
     run = velocheck("loadtest", "--url", service.url)
     assert (run.returncode, run.stdout) == (1, "")

@@ -108,6 +108,7 @@ def test_a_replay_runs_them_for_as_long_as_they_were_live(past, tmp_path):
     assert "these quick rules run for as long as they were live: bad-bin" in report["notes"]
 
 
+@pytest.mark.slow
 def test_a_replay_tests_a_rule_that_was_mended_and_leaves_out_a_quick_rule_that_does_not_fit(past, tmp_path):
     text = archived_rules(FEATURES, RULES.replace("1000", "1500")).sources["rules.yaml"]
     report, decisions = backtest(past[0], text, tmp_path)

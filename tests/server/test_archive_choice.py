@@ -20,6 +20,7 @@ def test_serve_names_the_choices_and_does_not_start(redis_url, tmp_path):
     assert all(choice in refused.stderr for choice in CHOICES)
 
 
+@pytest.mark.slow
 def test_a_reload_is_refused_and_the_last_good_rules_serve_on(redis_url):
     with Service(PLAIN, "--redis", redis_url, "--namespace", fresh()) as service:
         (service.folder / "rules.yaml").write_text(ARCHIVED)
@@ -35,6 +36,7 @@ def test_a_reload_is_refused_and_the_last_good_rules_serve_on(redis_url):
 
 
 @pytest.mark.parametrize("store", ["outside", "embedded"])
+@pytest.mark.slow
 def test_none_keeps_no_archive(redis_url, store):
     flags = ("--redis", redis_url, "--namespace", fresh()) if store == "outside" else ()
     with Service(ARCHIVED, *flags, env={"VELOCHECK_ARCHIVE": "none"}) as service:
@@ -45,6 +47,7 @@ def test_none_keeps_no_archive(redis_url, store):
 
 
 @pytest.mark.parametrize("command", ["report", "backtest"])
+@pytest.mark.slow
 def test_a_command_that_reads_an_archive_refuses_none(tmp_path, command):
     refused = velocheck(command, "--archive", "none", cwd=tmp_path)
     assert refused.returncode == 1

@@ -94,6 +94,7 @@ def test_a_damaged_file_is_refused_and_not_replaced(tmp_path, text, cause):
 
 
 @pytest.mark.parametrize(("env", "times"), [({}, 1), ({"VELOCHECK_SECRET": MINE}, 0)])
+@pytest.mark.slow
 def test_a_server_on_an_outside_redis_says_once_that_it_has_no_secret(redis_url, env, times):
     with Service(RULES, "--redis", redis_url, "--namespace", fresh(), "--workers", 2, env=env) as service:
         assert service.log.count(SHARED) == times

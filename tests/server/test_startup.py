@@ -48,6 +48,7 @@ def test_wrong_usage_exits_with_2(serve, flags, env, cause):
 
 
 @pytest.mark.parametrize("option", ["--port", "--grpc-port"])
+@pytest.mark.slow
 def test_a_port_in_use_is_named_even_if_its_holder_would_share(serve, option):
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as holder:
         port = holder.getsockname()[1]
@@ -66,6 +67,7 @@ def test_an_absent_redis_is_reported_once_and_without_its_password(serve):
     assert (status, said.count("error: "), "hunter2" in said) == (1, 1, False)
 
 
+@pytest.mark.slow
 def test_a_file_that_is_no_certificate_is_named(serve):
     status, said = serve("--rules", "r.yaml", "--tls-cert", "r.yaml", "--tls-key", "r.yaml")
     assert status == 1 and "--tls-cert r.yaml" in said

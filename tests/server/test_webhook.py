@@ -151,6 +151,7 @@ async def test_a_receiver_that_is_gone_gets_no_more_posts_and_each_alert_counts_
         ("http://127.0.0.1/", f"{SECRET},whsec_s3cret", "at least 24 bytes"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_setting_is_named_and_not_quoted(tmp_path, url, secret, cause):
     result = velocheck("serve", cwd=tmp_path, env={"VELOCHECK_WEBHOOK_URL": url, "VELOCHECK_WEBHOOK_SECRET": secret})
     assert (result.returncode, cause in result.stderr, "s3cret" in result.stderr) == (1, True, False)

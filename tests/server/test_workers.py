@@ -223,6 +223,7 @@ def test_stopping_answers_all_that_it_counted(how):
         eventually(lambda: service.get("/v1/stats")["decisions"]["allow"] == len(answered) + 1)
 
 
+@pytest.mark.slow
 def test_nothing_outlives_a_killed_parent():
     with Service(RULES, "--workers", 2, grpc=True) as service:
         family = psutil.Process(service.process.pid).children(recursive=True)

@@ -25,7 +25,12 @@ def adyen_webhook(number):
     ("name", "payment", "frauds"),
     [
         ("stripe", stripe_charge, {1: "2026-03-20T09:14", 4: "2026-03-21T16:30"}),
-        ("adyen", adyen_webhook, {1: "2026-03-20T08:14", 3: "2026-04-02T05:45", 4: "2026-04-02T14:30"}),
+        pytest.param(
+            "adyen",
+            adyen_webhook,
+            {1: "2026-03-20T08:14", 3: "2026-04-02T05:45", 4: "2026-04-02T14:30"},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_only_disputes_for_fraud_become_labels(name, payment, frauds, tmp_path):

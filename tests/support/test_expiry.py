@@ -52,6 +52,7 @@ def test_a_lasting_key_on_kvrocks_is_found_after_a_check_that_found_none(tmp_pat
             server.check_expiry()
 
 
+@pytest.mark.slow
 def test_a_list_may_last_only_if_it_has_a_permanent_entry(tmp_path):
     with RedisServer(tmp_path) as server, Service(RULES, "--redis", server.url) as service:
         service.call("PUT", "/v1/lists/frozen/brief?for=1h")

@@ -169,6 +169,7 @@ def test_a_long_parquet_value_is_not_unpacked_for_every_row_that_repeats_it(tmp_
     assert "data:1: a value is over the limit" in refusal_within(80, tmp_path, TABLE, "data", data)
 
 
+@pytest.mark.slow
 def test_a_list_has_a_limit_on_its_unpacked_size(tmp_path):
     data = packed(b"", b"# " + b"x" * 100_000 + b"\n", 540)
     assert "data.gz: unpacks to over the limit of 512 MiB" in refusal(tmp_path, LIST, "data.gz", data)

@@ -69,6 +69,7 @@ def test_every_way_in_gives_the_decision_and_every_way_out_has_it(served):
         (("visit", "allow"), 1, "no rule has 'event: visit'"),
     ],
 )
+@pytest.mark.slow
 def test_a_rule_test_can_expect_a_logins_decision(tmp_path, step, status, said):
     (tmp_path / "rules.yaml").write_text(RULES)
     (tmp_path / "rules.test.yaml").write_text(TESTS % step)

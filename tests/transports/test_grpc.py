@@ -183,6 +183,7 @@ def test_tls_can_demand_a_client_certificate(transport_rules, redis_url, tmp_pat
             assert code_of(health, plaintext) == "UNAVAILABLE"
 
 
+@pytest.mark.slow
 def test_a_response_past_a_clients_default_limit_arrives_with_the_documented_option():
     features = {f"a_long_name_for_the_count_of_payments_in_{n}_minutes": f"amount + {n}" for n in range(90)}
     manual = (Path(__file__).parents[2] / "docs" / "grpc.md").read_text()

@@ -89,6 +89,7 @@ def test_a_running_server_follows_the_file_on_both_transports(file, keys):
         assert status("old") == 200
 
 
+@pytest.mark.slow
 def test_an_empty_file_admits_nobody_and_a_broken_one_stops_the_start(file):
     file.write_text("")
     with Service(RULES, "--keys", file) as service:

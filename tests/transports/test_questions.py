@@ -104,6 +104,7 @@ def test_the_reference_names_them(service):
         assert "dry_run" in schema["properties"] and "dry_run" not in schema["required"]
 
 
+@pytest.mark.slow
 def test_the_archive_answers_for_a_forgotten_id_and_takes_no_dry_run(transport_rules, own_redis, tmp_path):
     rules = transport_rules.replace("{deadline: 10s}", "{deadline: 10s, keep_archive: 30d}")
     archive = f"sqlite:///{tmp_path}/archive.sqlite"

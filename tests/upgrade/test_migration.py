@@ -67,6 +67,7 @@ async def test_windows_agree_with_a_scan_across_the_upgrade_from_release_1(relea
     assert check(rng, features, steps, results, check_share=0.05) > 300
 
 
+@pytest.mark.slow
 async def test_servers_that_start_at_once_convert_what_format_2_had_left(release, no_watch, any_redis_url):
     """One card is busy and one is written again in format 2, which leaves its old index in a string."""
     name = namespace()
