@@ -18,11 +18,11 @@ from velocheck_state.constants import (
     SENDER_SKEW_MS,
     VALUES,
 )
-from velocheck_state.decisions.journal import Journal, JournalEntry, JournalState
+from velocheck_state.decisions.journal import Journal, JournalEntry, JournalState, PartState
 from velocheck_state.decisions.log import Logged
-from velocheck_state.decisions.records import Record, parse_record
+from velocheck_state.decisions.records import Record, arrival_of, parse_record
 from velocheck_state.decisions.reviews import REVIEW_CAP
-from velocheck_state.keys import Keys, id_digest, short_id
+from velocheck_state.keys import HEAD, Keys, id_digest, short_id
 from velocheck_state.lists import Change, Entry, Lists
 from velocheck_state.marks import MarksInUse
 from velocheck_state.registry import Agreement, Heartbeat, Registry, Standing, StoredDescription
@@ -43,6 +43,7 @@ __all__ = [
     "DIGESTS",
     "FENCE_MS",
     "FIRST_SEEN",
+    "HEAD",
     "HYPERLOGLOG",
     "LAST_ROW",
     "MAX_AHEAD_MS",
@@ -66,6 +67,7 @@ __all__ = [
     "Lists",
     "Logged",
     "MarksInUse",
+    "PartState",
     "PartlyUnavailable",
     "Plan",
     "Record",
@@ -79,6 +81,7 @@ __all__ = [
     "StoredDescription",
     "Timing",
     "Window",
+    "arrival_of",
     "id_digest",
     "parse_record",
     "retention",

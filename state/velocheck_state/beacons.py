@@ -1,4 +1,4 @@
-"""Shows which primary of a cluster has lost data. The journal shows that only for the primary that holds it.
+"""Shows which primary of a cluster has lost data. Its part of the journal does not, unless that lost an item.
 
 Each primary has a beacon: a key in one of its slots, which holds the archive's last `seq`. The archive remembers what
 it has put there, so a beacon that is lower has gone back in time, and tells how far. A failover lowers it too,
@@ -8,17 +8,12 @@ With no archive, each primary has a pulse instead: a counter that every worker r
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping
-from itertools import count
 
 from velocheck_state import scripts
 from velocheck_state.constants import LONGEST_MS
 from velocheck_state.keys import Keys
-from velocheck_state.link import Link, Primary, slot_of
-
-
-def _name_for(primary: Primary) -> str:
-    slots = set(primary.slots)
-    return next(name for name in map(str, count()) if slot_of(name) in slots)
+from velocheck_state.link import Link, slot_of
+from velocheck_state.parts import name_in
 
 
 class Beacons:
@@ -32,7 +27,7 @@ class Beacons:
 
         A primary that is down is left out.
         """
-        names = list({*known, *(_name_for(primary) for primary in self._link.primaries if primary.slots)})
+        names = list({*known, *(name_in(primary.slots) for primary in self._link.primaries if primary.slots)})
         calls = [
             self._link.run(scripts.BEACON, [self._keys.beacon(name)], [known.get(name, 0), seq, LONGEST_MS])
             for name in names
@@ -44,7 +39,7 @@ class Beacons:
 
     async def has_gone_back(self) -> bool:
         """Raises each pulse, and gives whether one has lost a count that this process saw. A primary may be down."""
-        names = list({*self._pulses, *(_name_for(primary) for primary in self._link.primaries if primary.slots)})
+        names = list({*self._pulses, *(name_in(primary.slots) for primary in self._link.primaries if primary.slots)})
         counts = await asyncio.gather(*map(self._raise_pulse, names), return_exceptions=True)
         found = {name: each for name, each in zip(names, counts, strict=True) if isinstance(each, int)}
         has_gone_back = any(each <= self._pulses.get(name, 0) for name, each in found.items())

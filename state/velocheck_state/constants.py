@@ -44,7 +44,7 @@ NOTE_MARK = b"\n"
 """In a list entry, it stands where a rule's id would begin, and a person's note follows."""
 STATE_SUFFIX = b":state"
 JOURNAL_ITEMS = 2_000_000
-"""With this many items waiting for the archive, the journal takes no more records."""
+"""With this many items waiting for the archive, a part of the journal takes no more records."""
 LAPSE_MS = 600_000
 """Servers without an archive write the journal until no server with one has run for this long."""
 ABANDONED_MS = 7 * DAY_MS
@@ -77,6 +77,8 @@ AROUND_ITS_TIME = 2
 KNOWN = -1
 REPORTED = -2
 SIGHTED = -3
+NO_PART = "NOPART"
+"""How the error starts for an item whose primary has no part (parts.py)."""
 
 MAX_AHEAD_MS = 300_000
 """How far an event's timestamp, and so the trimming of its key, may be ahead of the clock."""

@@ -5,6 +5,7 @@ import re
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Sequence
 from hashlib import blake2b
+from typing import NamedTuple
 
 from velocheck_state.constants import DECISIONS_SUFFIX, ERASED_SUFFIX, ID_CHARS
 from velocheck_state.link import Unsuitable
@@ -14,6 +15,15 @@ REWRITE_DUE = b"velocheck:rewrite-due"
 """An erasure sets it. The embedded server then rewrites its append-only file, which still holds the value."""
 
 DIGEST_BYTES = 15
+HEAD = ""
+"""The name of the part that every namespace has (parts.py)."""
+
+
+class Part(NamedTuple):
+    pending: bytes
+    journal: bytes
+    log: bytes
+    reviews: bytes
 
 
 def id_digest(event_type: str | None, event_id: str) -> bytes:
@@ -40,8 +50,8 @@ class Keys:
         self.records = self.prefix + b"d:"
         self.log = self.prefix + b"log"
         self.pending = self.prefix + b"pending"
-        self.cluster_pending = b"%b:{%b}" % (self.pending, self.log)  # The hash tag puts it in the log's slot.
         self.journal = b"%bjournal:{%b}" % (self.prefix, self.log)
+        self.parts = b"%bparts:{%b}" % (self.prefix, self.log)  # The hash tag puts it beside the journal's head.
         self.any_reports = self.prefix + b"reports"
         self.reports_start = self.prefix + b"reports:{"
         self.reviews = self.prefix + b"reviews"
@@ -60,6 +70,12 @@ class Keys:
     def reports(self, record_key: bytes) -> bytes:
         """The hash tag puts an id's reports in the slot of its record. lua/count.lua makes the same name."""
         return self.reports_start + record_key + b"}"
+
+    def part(self, name: str) -> Part:
+        """lua/lib/parts.lua makes the same names."""
+        if name == HEAD:
+            return Part(self.pending, self.journal, self.log, self.reviews)
+        return Part(*(self.prefix + f"{kind}:{{{name}}}".encode() for kind in Part._fields))
 
     def pulse(self, name: str) -> bytes:
         return b"%bpulse:{%b}" % (self.prefix, name.encode())

@@ -103,7 +103,7 @@ def _counting(held: bool) -> Counting:
         script("count", resident=True, held=held),
         script("locate", "allow-oom", resident=True, held=held),
         script("seek", "allow-oom", _MANY_SLOTS, resident=True, held=held),
-        script("claim", _MANY_SLOTS, held=held),
+        script("claim", _MANY_SLOTS, resident=True, held=held),
         script("visit", _MANY_SLOTS, resident=True, held=held),
     )
 
@@ -115,18 +115,19 @@ PLACE = script("place", resident=True)
 LOAD = script("load", resident=True)
 RECALL = script("recall", "no-writes")
 REPLACE = script("replace", "allow-oom")
-UNPEND = script("unpend", "allow-oom")
+UNPEND = script("unpend", "allow-oom", _MANY_SLOTS)
 READ = script("read", "allow-oom", resident=True, held=True)
 
-NOTE = script("note", "allow-oom")
-REPLACE_EACH = script("replace_each", "allow-oom", _MANY_SLOTS)
+FINISH_EACH = script("finish_each", "allow-oom", _MANY_SLOTS, resident=True)
 SPEND = script("spend", "allow-oom", _MANY_SLOTS)
-OVERDUE = script("overdue", "allow-oom")
-LOG = script("log", "allow-oom")
+PARTS = script("parts", "allow-oom")
+OVERDUE = script("overdue", "allow-oom", _MANY_SLOTS)
+MIGRATE_FINAL = script("migrate_final", "allow-oom")
 
 JOURNAL_ADD = script("journal_add", "allow-oom")
 JOURNAL_STATE = script("journal_state", "allow-oom")
 JOURNAL_COPIED = script("journal_copied", "allow-oom")
+JOURNAL_RENAME = script("journal_rename", "allow-oom")
 JOURNAL_UPDATE = script("journal_update", "allow-oom")
 LEASE = script("lease", "allow-oom")
 BEACON = script("beacon", "allow-oom")

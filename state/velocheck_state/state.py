@@ -6,6 +6,7 @@ from velocheck_state.beacons import Beacons
 from velocheck_state.clock import StoreClock
 from velocheck_state.decisions.journal import Journal
 from velocheck_state.decisions.log import Log
+from velocheck_state.decisions.pending import Pending
 from velocheck_state.decisions.records import Records
 from velocheck_state.decisions.reports import Reports
 from velocheck_state.decisions.reviews import Reviews
@@ -18,6 +19,7 @@ from velocheck_state.lists import Lists
 from velocheck_state.marks import MarkStore
 from velocheck_state.migrations import FormatMarker
 from velocheck_state.migrations.format_2 import LongFences
+from velocheck_state.parts import Parts
 from velocheck_state.registry import Registry
 from velocheck_state.windows.cluster import ClusterStore
 from velocheck_state.windows.inspection import Inspector
@@ -42,10 +44,12 @@ class State:
         self.reports = Reports(link, keys)
         self.lists = Lists(link, keys, slack_ms)
         self.list_feed = ListFeed(link, keys)
-        self.log = Log(link, keys)
-        self.journal = Journal(link, keys)
+        self.parts = Parts(link, keys)
+        self.pending = Pending(link, keys, self.parts)
+        self.log = Log(link, keys, self.parts)
+        self.journal = Journal(link, keys, self.parts)
         self.sample = Sample(link, keys)
-        self.reviews = Reviews(link, keys)
+        self.reviews = Reviews(link, keys, self.parts)
         self.viewers = Viewers(link, keys)
         self.registry = Registry(link, keys)
         self.loader = Loader(link)

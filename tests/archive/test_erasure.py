@@ -121,20 +121,3 @@ async def test_an_erasure_that_cannot_reach_the_archive_says_so_and_is_finished_
         assert refusal.value.status == 503
         own_postgres.start()
     assert GONE.lower() not in everything_in(database).lower()
-
-
-async def test_on_a_cluster_it_covers_a_payment_that_has_yet_to_be_journalled(shared_redis, tmp_path, monkeypatch):
-    """The journal's primary went away just after the payment was counted."""
-
-    async def not_logged(*_):
-        pass
-
-    url = shared_redis("valkey", "cluster").url
-    async with archiving(RULESET, url, f"sqlite:///{tmp_path}/archive.sqlite") as engine:
-        with monkeypatch.context() as patch:
-            patch.setattr(engine._state.store, "_log", not_logged)
-            await engine.score(payment(id="late", card_id="gone"))
-            await engine.drain()
-        assert (await engine.erase("card_id", "gone")).events == 1
-        with pytest.raises(Problem, match="no decision with this id"):
-            await engine.decisions.get("late")

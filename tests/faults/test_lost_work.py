@@ -88,7 +88,7 @@ async def test_another_worker_logs_and_queues_what_a_dead_one_answered(url):
                 return asyncio.ensure_future(asyncio.sleep(0, 0)) if is_final else run(script, keys, args)
 
             def lose_each_final(script, args, items):
-                is_final = script is scripts.REPLACE_EACH
+                is_final = script is scripts.FINISH_EACH
                 return (
                     asyncio.ensure_future(asyncio.sleep(0, [0] * len(items)))
                     if is_final

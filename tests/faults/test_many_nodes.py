@@ -14,9 +14,9 @@ def cluster(request, tmp_path_factory):
 
 
 def needed_by_some(cluster, engine):
-    """Every payment needs the primaries of the log and of the block list, which depend on the namespace."""
+    """Workers need the primaries of the list of parts and of the block list now and then."""
     keys = engine._state.keys
-    needed_by_all = [cluster.owner(slot_of(key)) for key in (keys.log, keys.managed_list("blocked"))]
+    needed_by_all = [cluster.owner(slot_of(key)) for key in (keys.parts, keys.managed_list("blocked"))]
     return next(node for node in cluster.nodes if node not in needed_by_all)
 
 
@@ -65,17 +65,16 @@ async def test_a_payment_left_half_counted_by_one_primary_is_finished_once(clust
         await audit.verify(engine)
 
 
-async def test_no_answer_is_exact_that_the_logs_primary_has_not_heard_of(cluster, audit):
-    """If its worker died, nobody would log it, and no erasure would find it."""
+async def test_no_primary_is_needed_by_every_payment(cluster, audit):
     async with audit.engine(cluster.url) as engine:
-        assert not any(await audit.send(engine, 5))
-        primary = cluster.owner(slot_of(engine.prefix + b"log"))
+        assert not any(await audit.send(engine, 20))
+        primary = cluster.owner(slot_of(engine._state.keys.journal))
         primary.admin("ACL", "SETUSER", "default", "-@scripting")
         try:
             degraded = await audit.send(engine, 100)
         finally:
             primary.admin("ACL", "SETUSER", "default", "+@all")
-        assert all(degraded)
+        assert set(degraded) == {True, False}
         await audit.verify(engine)
 
 

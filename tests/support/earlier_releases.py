@@ -26,7 +26,7 @@ def unpack(release, folder):
 
 
 @contextmanager
-def engine_of(env, ruleset, url, namespace):
+def engine_of(env, ruleset, url, namespace, is_killed=False):
     """Gives a function like `Engine.run`. Raises RuntimeError if the engine refuses to start."""
     with subprocess.Popen([sys.executable, "-P", __file__], env=env, stdin=-1, stdout=-1) as process:
 
@@ -40,6 +40,8 @@ def engine_of(env, ruleset, url, namespace):
         yield lambda steps: send(
             [(type(step).__name__, getattr(step, "event_type", None), step.body) for step in steps]
         )
+        if is_killed:
+            process.kill()
 
 
 def _reply(message):

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import signal
 import socket
+import subprocess
 import threading
 import time
 from contextlib import ExitStack, suppress
@@ -89,7 +90,7 @@ class RedisServer:
 
     in_use: ClassVar[set["RedisServer"]] = set()
 
-    def __init__(self, folder, *options, flavour="valkey", config=""):
+    def __init__(self, folder, *options, flavour="valkey", config="", clock=None):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.port = folder, free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
@@ -98,6 +99,10 @@ class RedisServer:
         self._command = [binary_of(flavour), folder / "redis.conf", *map(str, options)]
         if "--sentinel" not in options:
             self._command += ["--save", ""]
+        if clock:
+            preload = subprocess.check_output(["faketime", "-m", "-f", "+0", "printenv", "LD_PRELOAD"], text=True)
+            faked = [f"LD_PRELOAD={preload.strip()}", f"FAKETIME={clock}", "FAKETIME_DONT_FAKE_MONOTONIC=1"]
+            self._command = ["env", *faked, *self._command]
         self._client = None
         self._expiry_check = None if "--sentinel" in options else expiry.ExpiryCheck(self.port)
 
@@ -183,11 +188,16 @@ class _Group:
 
 
 class RedisCluster(_Group):
-    """Three primaries, and with `replica` a replica of the first."""
+    """Three primaries, and with `replica` a replica of the first, or with `spare` a primary that has no slot.
 
-    def __init__(self, folder, flavour="valkey", *, replica=False):
+    `clocks` say how far the first nodes' are off, as faketime takes that.
+    """
+
+    def __init__(self, folder, flavour="valkey", *, replica=False, spare=False, clocks=()):
         self._folder, self._flavour = folder, flavour
-        self._size = 3 + replica
+        self._size = 3 + (replica or spare)
+        self._has_replica = replica
+        self._clocks = dict(enumerate(clocks))
 
     def _start(self, servers):
         self.nodes = []
@@ -197,9 +207,10 @@ class RedisCluster(_Group):
                 f"--cluster-enabled yes --cluster-port {bus} --cluster-node-timeout 60000 "
                 "--cluster-require-full-coverage no --repl-diskless-sync-delay 0 --cluster-allow-replica-migration no"
             )
-            node = servers.enter_context(
-                RedisServer(self._folder / str(number), *options.split(), flavour=self._flavour)
+            node = RedisServer(
+                self._folder / str(number), *options.split(), flavour=self._flavour, clock=self._clocks.get(number)
             )
+            servers.enter_context(node)
             node.id = node.admin("CLUSTER", "MYID")
             node.admin("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
             if number < 3:
@@ -209,7 +220,7 @@ class RedisCluster(_Group):
             self.nodes.append(node)
         self.url = self.nodes[0].url
         wait_until(lambda: all(self._formed(node) for node in self.nodes))
-        for replica in self.nodes[3:]:
+        for replica in self.nodes[3:] if self._has_replica else ():
             replica.admin("CLUSTER", "REPLICATE", self.nodes[0].id)
             wait_until(lambda replica=replica: b"master_link_status:up" in replica.admin("INFO"))
             wait_until(lambda: all(b"slave" in node.admin("CLUSTER", "NODES") for node in self.nodes))
@@ -222,10 +233,10 @@ class RedisCluster(_Group):
         port = next(row[2][1] for row in self.nodes[-1].admin("CLUSTER", "SLOTS") if row[0] <= slot <= row[1])
         return next(node for node in self.nodes if node.port == port)
 
-    def migration(self, slot):
-        """Move a slot to the next primary as redis-cli does, pausing (as a generator) after every step."""
+    def migration(self, slot, target=None):
+        """Move a slot to the next primary, or another, as redis-cli does, pausing (as a generator) after every step."""
         source = self.owner(slot)
-        target = self.nodes[(self.nodes.index(source) + 1) % 3]
+        target = target or self.nodes[(self.nodes.index(source) + 1) % 3]
         target.admin("CLUSTER", "SETSLOT", slot, "IMPORTING", source.id)
         yield
         source.admin("CLUSTER", "SETSLOT", slot, "MIGRATING", target.id)

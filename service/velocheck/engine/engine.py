@@ -114,7 +114,6 @@ class Engine:
             payments.marks,
             payments.notes,
             pipeline.final,
-            self.upkeep.recovery.publish,
             lambda: self.archive.reader,
             self.upkeep.any_spooled,
         ).erase

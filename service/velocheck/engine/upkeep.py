@@ -55,7 +55,7 @@ class Upkeep:
         self._mode = rules.active.mode
         self._spool = pipeline.queue.spool
         self.succession = Succession(self._spool, state.registry)
-        self.recovery = Recovery(state, rules, pipeline.finish, observer)
+        self.recovery = Recovery(state, pipeline.finish, observer)
         self.workers = Workers(state.registry, self._mode.clock, outages)
 
     @asynccontextmanager

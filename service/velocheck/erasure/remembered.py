@@ -48,10 +48,10 @@ class Sweeper:
         self._sweep = SharedTurns(self._sweep_for_all)
         self._unfinished = SharedTurns(self._read_unfinished)
 
-    async def finish_pending(self, value: Value) -> list[Record]:
-        """What has been answered must be on record before it can be found there. Gives the final records."""
-        finals = [await self._final(record.key) for record in _that_may_hold(value, await self._unfinished())]
-        return list(filter(None, finals))
+    async def finish_pending(self, value: Value) -> None:
+        """What has been answered must be on record before it can be found there."""
+        for record in _that_may_hold(value, await self._unfinished()):
+            await self._final(record.key)
 
     async def erase(self, erased: Erased, value: Value) -> Progress:
         sought = _Sought(erased, value, Counter())
@@ -60,7 +60,7 @@ class Sweeper:
         return Progress(sought.found["events"], sought.found["payments"], True)
 
     async def _read_unfinished(self) -> list[_Read]:
-        keys = await self._state.store.unfinished()
+        keys = await self._state.pending.keys()
         steps = [await self._state.records.get_many(keys[at : at + _STEP]) for at in range(0, len(keys), _STEP)]
         return [_read(record) for records in steps for record in records if record]
 

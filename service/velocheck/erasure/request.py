@@ -33,7 +33,7 @@ _SPOOL_PATIENCE_S = 3.0
 
 
 class Eraser:
-    """`final` finishes a record that is pending, `publish` logs it, and `archive` gives the archive if there is one.
+    """`final` finishes a record that is pending, and `archive` gives the archive if there is one.
 
     `any_spooled` says whether some worker's spool may hold events.
     """
@@ -45,7 +45,6 @@ class Eraser:
         marks: Marks,
         notes: Notes,
         final: Callable[[bytes], Awaitable[Record | None]],
-        publish: Callable[[Record], Awaitable[None]],
         archive: Callable[[], Archive | None],
         any_spooled: Callable[[], Awaitable[bool]],
     ) -> None:
@@ -54,7 +53,6 @@ class Eraser:
         self._rules = rules
         self._marks = marks
         self._notes = notes
-        self._publish = publish
         self._archive = archive
         self._sweeper = Sweeper(state, rules.catalog, Traces(state, rules), final)
 
@@ -65,7 +63,7 @@ class Eraser:
         reach = self._marks.reach(field)
 
         spools_are_empty = await self._wait_for_spools()
-        await asyncio.gather(*map(self._publish, await self._sweeper.finish_pending(value)))
+        await self._sweeper.finish_pending(value)
         entities = sorted(_keys_of(reach, value))
         forgotten = await asyncio.gather(*map(self._state.store.erase, entities))
         until_us = max(each.until_us for each in forgotten)

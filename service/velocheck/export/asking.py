@@ -51,10 +51,9 @@ class Namespace:
 
     async def wait_for_archive(self) -> None:
         """Gives the archive a moment to copy what has been answered so far."""
-        state = await self._state.journal.state()
-        needed = state.count
+        state = first = await self._state.journal.state()
         give_up = monotonic() + _CATCH_UP_S
-        while state.copied < min(needed, state.count):
+        while state.waiting_since(first):
             if monotonic() > give_up:
                 log.warning(
                     "the archive is %.0f s behind, so the newest rows wait for a later run", state.lag_ms / 1000

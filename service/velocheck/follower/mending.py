@@ -59,19 +59,22 @@ class Mending:
     async def copy(self) -> Copied:
         has_archive = self._rules.active.timing.has_archive
         journal = await (self._state.journal.attend(has_archive) if has_archive else self._state.journal.state())
-        signs = (journal.began, journal.archive, journal.count, journal.copied, journal.dropped, journal.lapses)
+        signs = (
+            journal.archive,
+            [(it.began, it.count, it.copied, it.dropped, it.lapses) for it in journal.parts.values()],
+        )
         last_signs, until = self._checked
         if self.is_in_step and signs == last_signs and monotonic() < until:
             return Copied([], False)
         self.is_in_step = False
-        position = await self.pairing.check(journal) if journal.began else None
+        position = await self.pairing.check(journal) if journal.head.began else None
         if position is None:
             self._known_lists.clear()
             self._taking_in = None
             return Copied([], False)
         copied = await self._copier.copy(journal, position)
         await self.pairing.check_primaries()
-        self._checked = (signs, monotonic() + _IDLE_CHECK_S)
+        self._checked = (signs, 0 if copied.has_more else monotonic() + _IDLE_CHECK_S)
         self.is_taking_in = await in_thread(self._intake.wanted) is not None
         self.is_in_step = True
         return copied
@@ -82,16 +85,14 @@ class Mending:
             await asyncio.sleep(_SETTLE_S)
 
     async def drain(self) -> bool:
-        """Copies all that the journal has now. False if an intake, or another loss, is in the way."""
-        journal = await self._state.journal.state()
-        needed = journal.count
-        while journal.copied < needed:
-            before = journal.copied
+        """Copies all that the journal has now. False if an intake, an outage or another loss is in the way."""
+        journal = first = await self._state.journal.state()
+        while waiting := journal.waiting_since(first):
             await self.copy()
             journal = await self._state.journal.state()
-            if journal.copied == before:
+            if journal.waiting_since(first) == waiting:
                 return False
-        return True
+        return not (first.away or journal.away)
 
     async def mend(self) -> bool:
         """Takes a turn at what has to be mended, and gives whether anything has."""
@@ -135,13 +136,16 @@ class Mending:
         self.is_taking_in = False
         for name in await self._rules.stored_lists() - self._known_lists:
             if await in_thread(self._intake.lacks_list, name):
-                return await self._take_in(f"list {name}", journal, self._intake.list_steps(name, journal.began))
+                return await self._take_in(f"list {name}", journal, self._intake.list_steps(name, journal.head.began))
             self._known_lists.add(name)
         return False
 
     async def _take_in(self, name: str, journal: JournalState, steps: AsyncIterator[None] | None = None) -> bool:
         if self._taking_in is None or self._taking_in[0] != name:
-            self._taking_in = (name, steps or self._intake.steps(name, journal.began, with_lists=not journal.rebuild))
+            self._taking_in = (
+                name,
+                steps or self._intake.steps(name, journal.head.began, with_lists=not journal.rebuild),
+            )
         try:
             await anext(self._taking_in[1])
         except StopAsyncIteration:

@@ -2,7 +2,8 @@
 
 The archive notes how many of the journal's items it has, and Redis then notes the same as it trims them. So an archive
 that has fewer than Redis says is an older copy. A journal that never had the archive's last item is one too, and it
-then gets a new name, so that no later copy can be taken for it.
+then gets a new name, so that no later copy can be taken for it. The journal's head is compared here, and a
+cluster's other parts in `aligning.py`.
 """
 
 import logging
@@ -10,17 +11,16 @@ import secrets
 from time import monotonic
 from typing import NamedTuple
 
-import msgspec
-import sqlalchemy as sa
-
 from velocheck.archive import gaps, index
 from velocheck.archive.database import Database
 from velocheck.archive.location import ArchiveError
 from velocheck.archive.statements import get_state, set_state
+from velocheck.follower.aligning import align
 from velocheck.follower.intake import ask_for_intake
+from velocheck.follower.position import Position, position_in
 from velocheck.rebuild.job import Job, job_fields, job_in
 from velocheck.threads import in_thread
-from velocheck_state import JournalState, State
+from velocheck_state import HEAD, JournalState, State
 
 _BEAT_S = 2.0
 _WATCH_S = 5.0
@@ -28,20 +28,6 @@ _WATCH_S = 5.0
 _FORMER_KEPT = 100
 
 log = logging.getLogger(__name__)
-
-
-class Position(msgspec.Struct, array_like=True, frozen=True):
-    """The archive has `added` items of the journal that `began` then, up to its `entry`. This is a stored format.
-
-    It has allowed for so many records `dropped` and `lapses`. `former` are the journals that it followed before.
-    """
-
-    began: int = 0
-    added: int = 0
-    entry: str | None = None
-    dropped: int = 0
-    lapses: int = 0
-    former: tuple[int, ...] = ()
 
 
 class Stranger(ArchiveError):
@@ -55,10 +41,6 @@ class _Archived(NamedTuple):
     is_empty: bool
     beat: str | None
     beacons: dict[str, int]
-
-
-def position_in(connection: sa.Connection) -> Position:
-    return msgspec.convert(get_state(connection, "journal") or [], Position)
 
 
 class Pairing:
@@ -81,12 +63,12 @@ class Pairing:
             )
         if (
             journal.archive == archived.identity
-            and journal.began == position.began
+            and journal.head.began == position.began
             and await self._agree(journal, archived)
         ):
             self._has_been_in_step = True
             self._watched = None
-            return position
+            return await self._align(journal, archived)
         is_unchanged = _essence(await self._state.journal.state()) == _essence(journal)
         if is_unchanged and self._may_take_over(archived):
             await self._pair(journal, archived)
@@ -103,7 +85,7 @@ class Pairing:
         archived = await in_thread(self._read)
         if journal.archive == archived.identity:
             return None
-        began = max(journal.began, journal.now_us) + 1  # An archive that it had before must not know this journal.
+        began = max(journal.head.began, journal.now_us) + 1  # An archive that it had before must not know this journal.
         await self._state.journal.update({}, {"archive": archived.identity, "location": self._location, "began": began})
         return journal.location
 
@@ -128,9 +110,21 @@ class Pairing:
         position = archived.position
         if journal.location != self._location:
             await self._state.journal.update({"archive": archived.identity}, {"location": self._location})
-        if position.added <= journal.copied:
-            return position.added == journal.copied
-        return await self._state.journal.acknowledge(position.began, position.entry, position.added, archived.seq)
+        if position.added <= journal.head.copied:
+            return position.added == journal.head.copied
+        return await self._state.journal.acknowledge(HEAD, position.began, position.entry, position.added, archived.seq)
+
+    async def _align(self, journal: JournalState, archived: _Archived) -> Position | None:
+        position = archived.position
+        found = await align(self._state.journal, journal, position, archived.seq)
+        if not (found and found.places):
+            return position if found else None
+        following = position.moved(found.places)
+        if not await in_thread(self._move_parts, position, following, found.is_behind):
+            return None
+        if found.is_behind:
+            self._report(journal, archived, None)
+        return following
 
     def _may_take_over(self, archived: _Archived) -> bool:
         if self._has_been_in_step or archived.beat is None:
@@ -150,10 +144,10 @@ class Pairing:
     async def _pair(self, journal: JournalState, archived: _Archived) -> None:
         """The archive is changed first. Whoever finds only that done concludes the same, and does the rest."""
         position = archived.position
-        is_known = journal.began == position.began
+        is_known = journal.head.began == position.began
         job = None
-        if journal.began in position.former or (is_known and self._lacks_copied_items(journal, position)):
-            job = Job(after=journal.seq, lost_through=archived.seq, is_rollback=True)
+        if journal.head.began in position.former or (is_known and self._lacks_copied_items(journal, position)):
+            job = Job(after=journal.head.seq, lost_through=archived.seq, is_rollback=True)
         elif not journal.archive and not archived.is_empty and not (is_known and position.entry):
             job = Job(after=0, lost_through=archived.seq, is_rollback=False)
         if is_known and not journal.archive and position.entry and not job:
@@ -169,25 +163,29 @@ class Pairing:
         if not await in_thread(self._move, position, following, needs_intake, is_urgent):
             return
         fields: dict[str, str | int] = {"archive": archived.identity, "location": self._location}
-        fields |= {"began": following.began, "copied": following.added, "seq": journal.seq if job else archived.seq}
+        fields |= {
+            "began": following.began,
+            "copied": following.added,
+            "seq": journal.head.seq if job else archived.seq,
+        }
         if job:
             job.primaries = [self._state.keys.journal.decode()] if archived.beacons else []
             fields |= job_fields(job.joined(job_in(journal)), journal.now_us // 1000)
-        if await self._state.journal.update({"began": journal.began, "archive": journal.archive}, fields):
+        if await self._state.journal.update({"began": journal.head.began, "archive": journal.archive}, fields):
             self._is_unused = False
             self._report(journal, archived, job)
 
     @staticmethod
     def _lacks_copied_items(journal: JournalState, position: Position) -> bool:
         """Storage format 2 does not say what has been copied."""
-        return position.added > (journal.copied if journal.archive else journal.count)
+        return position.added > (journal.head.copied if journal.archive else journal.head.count)
 
     async def _trimmed(self, journal: JournalState) -> int:
         """How many items the journal has had before those that it holds."""
         if journal.archive:
-            return journal.copied
-        first = await self._state.journal.read(None, 1)
-        return first[0].follows if first else journal.count
+            return journal.head.copied
+        first = await self._state.journal.read(HEAD, None, 1)
+        return first[0].follows if first else journal.head.count
 
     def _report(self, journal: JournalState, archived: _Archived, job: Job | None) -> None:
         name = self._database.name
@@ -246,21 +244,32 @@ class Pairing:
                 ask_for_intake(connection, is_urgent)
         return True
 
+    def _move_parts(self, position: Position, following: Position, is_behind: bool) -> bool:
+        with self._database.writing() as connection:
+            if position_in(connection) != position:
+                return False
+            set_state(connection, "journal", following)
+            if is_behind:
+                ask_for_intake(connection, is_urgent=True)
+        return True
+
     def _set(self, name: str, value: object) -> None:
         with self._database.writing() as connection:
             set_state(connection, name, value)
 
 
 def _essence(journal: JournalState) -> tuple[object, ...]:
-    return journal.began, journal.archive, journal.copied
+    return journal.head.began, journal.archive, journal.head.copied
 
 
 def _following(position: Position, journal: JournalState, trimmed: int, is_renamed: bool) -> Position:
     """The archive's position once it follows this journal from its first item."""
-    began = journal.began
+    began = journal.head.began
     if is_renamed:
-        is_half_done = position.entry is None and position.former[-1:] == (journal.began,)
-        began = position.began if is_half_done else max(position.began, journal.began) + 1
-    former = [each for each in (*position.former, position.began) if each not in (0, began, journal.began)]
-    former += [journal.began] if is_renamed else []
-    return Position(began, trimmed, None, journal.dropped, journal.lapses, tuple(former[-_FORMER_KEPT:]))
+        is_half_done = position.entry is None and position.former[-1:] == (journal.head.began,)
+        began = position.began if is_half_done else max(position.began, journal.head.began) + 1
+    former = [each for each in (*position.former, position.began) if each not in (0, began, journal.head.began)]
+    former += [journal.head.began] if is_renamed else []
+    return Position(
+        began, trimmed, None, journal.head.dropped, journal.head.lapses, tuple(former[-_FORMER_KEPT:]), position.parts
+    )

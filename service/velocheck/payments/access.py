@@ -79,9 +79,8 @@ class ArchiveAccess:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._flush(), patience_s / 4)
         with suppress(*FAULTS):
-            state = await self._journal.state()
-            needed = state.count
-            while state.copied < min(needed, state.count) and state.lag_ms >= allowed_lag_ms:
+            state = first = await self._journal.state()
+            while state.waiting_since(first) and state.lag_ms >= allowed_lag_ms:
                 if monotonic() > give_up or state.lag_ms - allowed_lag_ms > 5000 * patience_s:
                     raise ArchiveAway(f"is {state.lag_ms / 1000:,.0f} s behind")
                 await asyncio.sleep(pause_s)

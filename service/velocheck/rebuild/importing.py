@@ -73,11 +73,10 @@ class Importer:
 
     async def wait(self, most_waiting: int = 0) -> None:
         """Until the archive has all but so many of the items that the journal has now."""
-        state = await self._journal.state()
-        needed = state.count - most_waiting
+        state = first = await self._journal.state()
         copied = state.copied
         give_up = monotonic() + _PATIENCE_S
-        while state.copied < min(needed, state.count):
+        while state.waiting_since(first) > most_waiting:
             if state.copied != copied:
                 copied = state.copied
                 give_up = monotonic() + _PATIENCE_S

@@ -63,6 +63,11 @@ def read_pending(stored: bytes) -> tuple[bytes, bytes, list[Any]]:
     return msgpack.unpackb(b"\x93" + stored, raw=True)  # type: ignore[no-any-return]
 
 
+def arrival_of(stored: bytes) -> int:
+    """A record's `arrived_us`. It reads anything without an error."""
+    return int.from_bytes(stored[1:9], "little")
+
+
 def parse_record(key: bytes, stored: bytes, seen_us: int = 0) -> Record:
     if stored.startswith(FINAL):
         _, arrived_us, version, size = _FINAL.unpack_from(stored)

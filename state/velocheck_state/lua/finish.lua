@@ -4,38 +4,27 @@
 -- its pending header, its final form, 1 for a review, and the key of the card whose index it joins ('' for none).
 -- Gives for each record 1 if it was still pending, or else 0.
 local constants = require('constants')
-local RECORD_HEADER, ID_CHARS, REVIEW_MS = constants.RECORD_HEADER, constants.ID_CHARS, constants.REVIEW_MS
-local add_to_stream = require('dialect').add_to_stream
-local add_to_journal = require('journal').add_to_journal
+local RECORD_HEADER, ID_CHARS = constants.RECORD_HEADER, constants.ID_CHARS
+local finishing = require('finishing')
+local make_final = finishing.make_final
 local index_decision = require('decisions').index_decision
-local call, unpack_at, sub, concat = redis.call, struct.unpack, string.sub, table.concat
+local call, unpack_at, sub = redis.call, struct.unpack, string.sub
 
 local pending, log, reviews, oldest, ttl, journal = unpack(ARGV, 1, 6)
+local head = {pending = pending, log = log, reviews = reviews, journal = journal}
 
 local keys = {}
 for at = 7, #ARGV, 5 do keys[#keys + 1] = ARGV[at] end
-local found, replies, ids, finals, done = call('MGET', unpack(keys)), {}, {}, {}, {}
+local found, replies, done, seen = call('MGET', unpack(keys)), {}, {ids = {}, finals = {}}, {}
 for i, key in ipairs(keys) do
   local header, final, review, card = unpack(ARGV, 5 * i + 3, 5 * i + 6)
-  local waiting = found[i] and not done[key] and sub(found[i], 1, RECORD_HEADER) == header
+  local waiting = found[i] and not seen[key] and sub(found[i], 1, RECORD_HEADER) == header
   if waiting then
-    local id, arrived = sub(key, -ID_CHARS), unpack_at('<i8', header, 2)
-    ids[#ids + 1], finals[#ids + 1], done[key] = id, final, true
-    call('SET', key, final, 'PX', review == '1' and REVIEW_MS or ttl)
-    if card ~= '' then index_decision(card, id, arrived, ttl) end
-    if review == '1' then
-      call('ZADD', reviews, string.format('%.0f', arrived), id)
-      call('PEXPIRE', reviews, REVIEW_MS)
-    end
+    seen[key] = true
+    make_final(head, done, key, header, final, review, ttl)
+    if card ~= '' then index_decision(card, sub(key, -ID_CHARS), (unpack_at('<i8', header, 2)), ttl) end
   end
   replies[i] = waiting and 1 or 0
 end
-if #ids > 0 then
-  call('SREM', pending, unpack(ids))
-  if log ~= '' then
-    call(add_to_stream(log, oldest, '*', 'ids', concat(ids)))
-    call('PEXPIRE', log, ttl)
-  end
-  if journal ~= '' then add_to_journal(journal, finals, true) end
-end
+finishing.publish(head, done, journal ~= '', log ~= '' and oldest or nil, ttl)
 return replies

@@ -1,6 +1,6 @@
--- Reads the journal's state (lib/journal.lua). Takes the journal's key, then who asks: a server 'with' an archive, one
--- 'without', or '' for any other reader.
--- Gives {the time, the id of the journal's oldest entry or '', the fields and values of the state}.
+-- Reads the state of a part of the journal (lib/journal.lua). Takes its key and guard (keys.py) and, for the head, the
+-- key of the list of parts. Then who asks: a server 'with' an archive, one 'without', or '' for any other reader.
+-- Gives {the time, the id of its oldest entry or '', the fields and values of the state, the names of the parts}.
 local constants = require('constants')
 local STATE_SUFFIX, LAPSE_MS, ABANDONED_MS = constants.STATE_SUFFIX, constants.LAPSE_MS, constants.ABANDONED_MS
 local clock = require('clock').clock
@@ -20,4 +20,4 @@ elseif server == 'without' and heard and now / 1000 - heard > LAPSE_MS then
   call('PEXPIRE', journal, ABANDONED_MS)
 end
 local oldest = call('XRANGE', journal, '-', '+', 'COUNT', 1)[1]
-return {now, oldest and oldest[1] or '', call('HGETALL', state)}
+return {now, oldest and oldest[1] or '', call('HGETALL', state), KEYS[3] and call('SMEMBERS', KEYS[3]) or {}}

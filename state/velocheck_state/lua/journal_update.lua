@@ -1,5 +1,6 @@
--- Changes the journal's state (lib/journal.lua), unless somebody else has. Takes the journal's key, then two maps in
--- MessagePack: the fields that it should have, and those to set. In both, '' is no value. Gives 1 if it did, or else 0.
+-- Changes the head's state (lib/journal.lua), unless somebody else has. Takes the head's key and guard (keys.py), then
+-- two maps in MessagePack: the fields that it should have, and those to set. In both, '' is no value.
+-- Gives 1 if it did, or else 0.
 local call = redis.call
 
 local state = KEYS[1] .. require('constants').STATE_SUFFIX

@@ -1,12 +1,14 @@
--- Finds a cluster's records that have been pending for too long, and counts their wait anew so that other workers leave
--- them be.
--- Takes the pending set's key, then how many seconds are too long, and how many entries to give. Gives those entries.
+-- Looks at a sample of a pending set. Takes its key, then how a record's key starts, how many seconds are too long,
+-- and the size of the sample. Gives its ids, but for those whose records are here, pending, and younger than that.
+local constants = require('constants')
 local clock = require('clock').clock
-local call, floor = redis.call, math.floor
 
-local pending, patience, limit = KEYS[1], tonumber(ARGV[1]), ARGV[2]
+local pending, records, patience, limit = KEYS[1], ARGV[1], tonumber(ARGV[2]), ARGV[3]
 
-local second = floor(clock() / 1000000)
-local entries = call('ZRANGEBYSCORE', pending, 0, second - patience, 'LIMIT', 0, limit)
-for _, entry in ipairs(entries) do call('ZADD', pending, second, entry) end
-return entries
+local since, ids = clock() - patience * 1000000, {}
+for _, id in ipairs(redis.call('SRANDMEMBER', pending, limit)) do
+  local header = redis.pcall('GETRANGE', records .. id, 0, constants.RECORD_HEADER - 1)
+  local is_pending = type(header) == 'string' and header ~= '' and string.sub(header, 1, 1) ~= constants.FINAL
+  if not is_pending or struct.unpack('<i8', header, 2) < since then ids[#ids + 1] = id end
+end
+return ids

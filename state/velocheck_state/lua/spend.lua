@@ -2,7 +2,8 @@
 -- Takes a TTL, then items (lib/each.lua) that are only a marker's key, twice. Gives 1 for each.
 local each = require('each').each
 
-return each(1, 2, function(_, marker)
-  redis.call('SET', marker, '', 'PX', ARGV[1])
-  return 1
-end)
+local function spend(marker)
+  return redis.pcall('SET', marker, '', 'PX', ARGV[1])
+end
+
+return each(1, 2, function() return 1 end, spend)

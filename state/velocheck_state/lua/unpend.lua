@@ -1,12 +1,11 @@
--- Takes ids out of one node's pending set, if their records have expired or are final.
--- Takes the set's key, how a record's key starts, and the ids. Gives nothing.
+-- Takes ids whose records have expired or are final out of a pending set, unless they have just been claimed again.
+-- One whose record is on another primary would have been claimed in another set.
+-- Takes the set's key, then how a record's key starts, and the ids. Gives nothing.
 local FINAL = require('constants').FINAL
-local start_of = require('dialect').start_of
-local call = redis.call
 
-local pending, records = ARGV[1], ARGV[2]
+local pending, records = KEYS[1], ARGV[1]
 
-for at = 3, #ARGV do
-  local state = start_of(records .. ARGV[at], 1)
-  if state == '' or state == FINAL then call('SREM', pending, ARGV[at]) end
+for at = 2, #ARGV do
+  local state = redis.pcall('GETRANGE', records .. ARGV[at], 0, 0)
+  if type(state) ~= 'string' or state == '' or state == FINAL then redis.call('SREM', pending, ARGV[at]) end
 end

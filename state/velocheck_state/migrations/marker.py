@@ -79,6 +79,7 @@ class FormatMarker:
                 "that server cannot read. Stop every earlier `serve`, `consume` and `backfill`, then start this again"
             )
         await format_2.LongFences(self._link, self._keys).expect()
+        await format_2.empty_pending_set(self._link, self._keys)
         has_old_entities = earlier == b"1" or await format_1.may_remain(self._link, self._keys)
         if await self._replace(earlier, _MIGRATING if has_old_entities else _CURRENT):
             log.info("The data moves to storage format %d, on which earlier releases do not start", FORMAT)

@@ -7,7 +7,7 @@ from typing import Any
 from velocheck_state import scripts
 from velocheck_state.decisions.records import Record
 from velocheck_state.link import ReplyError, Unavailable
-from velocheck_state.windows.plan import Plan, Timing
+from velocheck_state.windows.plan import Plan
 from velocheck_state.windows.reply import record_of
 from velocheck_state.windows.request import Request, call_arguments
 from velocheck_state.windows.store import Final, Store
@@ -42,21 +42,6 @@ class NodeStore(Store):
             card = final.request[plan.card_at] if plan.card_at and not final.is_erased else b""
             arguments += (final.record.key, final.record.header, final.stored, b"1" if final.review else b"", card)
         return self._link.run(scripts.FINISH, (), arguments)
-
-    async def overdue(self, patience_s: int, limit: int) -> list[Record]:
-        """The pending set holds little more than the events in flight, so a sample of it finds what is left behind."""
-        names = await self._link.call("SRANDMEMBER", self._keys.pending, limit)
-        records = await asyncio.gather(*[self._records.get(self._keys.records + name) for name in names])
-        if finished := [name for name, record in zip(names, records, strict=True) if not record or record.version]:
-            await self._link.run(scripts.UNPEND, (), [self._keys.pending, self._keys.records, *finished])
-        pending = [record for record in records if record and not record.version]
-        return [record for record in pending if record.seen_us - record.arrived_us > patience_s * 1_000_000]
-
-    async def unfinished(self) -> list[bytes]:
-        return [self._keys.records + name for name in await self._link.call("SMEMBERS", self._keys.pending)]
-
-    async def publish(self, record: Record, timing: Timing, review: bool, log_from_ms: int | None) -> None:
-        """Nothing is left to do, since the script that makes a record final also logs it."""
 
     async def place(self, plan: Plan, requests: Sequence[Request]) -> list[int]:
         counts: list[int] = await self._link.run(scripts.PLACE, (), call_arguments(plan.preamble, requests))

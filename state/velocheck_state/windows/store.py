@@ -91,20 +91,9 @@ class Store(ABC):
     def finish(self, plan: Plan, finals: Sequence[Final], log_from_ms: int | None) -> asyncio.Future[list[int]]:
         """Gives 1 for each record that was still pending, and is now final. Calls made after this one see that.
 
-        With `log_from_ms` these are logged, and the log is trimmed to that time.
+        The call that makes a record final also journals it, and queues it for review. With `log_from_ms` it logs it
+        too, and trims the log to that time.
         """
-
-    @abstractmethod
-    async def overdue(self, patience_s: int, limit: int) -> list[Record]:
-        """Records that were claimed this long ago and are pending, or are final and still need to be `published`."""
-
-    @abstractmethod
-    async def unfinished(self) -> list[bytes]:
-        """The keys of the records that have been counted, and are not yet final and in the journal or the log."""
-
-    @abstractmethod
-    async def publish(self, record: Record, timing: Timing, review: bool, log_from_ms: int | None) -> None:
-        """Does the rest of `finish` for an overdue record that is final."""
 
     @abstractmethod
     async def place(self, plan: Plan, requests: Sequence[Request]) -> list[int]:

@@ -4,12 +4,9 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from velocheck.engine.scoring.writer import log_from_ms
 from velocheck.errors import Problem
 from velocheck.observer import Observer
 from velocheck.outages import FAULTS
-from velocheck.records.codec import read_final
-from velocheck.rulesets.active import ActiveRules
 from velocheck_state import Record, State
 
 OVERDUE_S = 5
@@ -23,11 +20,8 @@ log = logging.getLogger(__name__)
 class Recovery:
     """`finish` sends a pending record through the pipeline."""
 
-    def __init__(
-        self, state: State, rules: ActiveRules, finish: Callable[[Record], Awaitable[object]], observer: Observer
-    ) -> None:
+    def __init__(self, state: State, finish: Callable[[Record], Awaitable[object]], observer: Observer) -> None:
         self._state = state
-        self._rules = rules
         self._finish = finish
         self._observer = observer
         self._last_complaint = ""
@@ -35,7 +29,7 @@ class Recovery:
     async def sweep(self, overdue_s: int = OVERDUE_S) -> None:
         recovered = 0
         for _ in range(_MOST_STEPS):
-            records = await self._state.store.overdue(overdue_s, _STEP)
+            records = await self._state.pending.overdue(overdue_s, _STEP)
             done = sum(await asyncio.gather(*map(self._recover, records)))
             recovered += done
             if not done:
@@ -44,21 +38,10 @@ class Recovery:
             self._observer.recovered(recovered)
             log.warning("Finished %d events that had been left pending", recovered, extra={"recovered": recovered})
 
-    async def publish(self, record: Record) -> None:
-        """Logs a final record, unless that has been done. On a cluster it is a step of its own."""
-        claim, outcome = read_final(record)
-        rules = self._rules.active
-        from_ms = log_from_ms(rules.transactions) if outcome.decision else None
-        is_queued = rules.timing.logs and outcome.awaits_review and not (claim.is_hidden or claim.event_type)
-        await self._state.store.publish(record, rules.timing, is_queued, from_ms)
-
     async def _recover(self, record: Record) -> bool:
         """A record that cannot be finished now is overdue again later."""
         try:
-            if record.outcome is None:
-                await self._finish(record)
-            else:
-                await self.publish(record)
+            await self._finish(record)
         except FAULTS:
             return False
         except Problem as problem:
