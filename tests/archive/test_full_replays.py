@@ -1,5 +1,6 @@
 """Each case in which a backtest cannot be sure of the archive's stored values, and so replays in full."""
 
+import asyncio
 from contextlib import closing
 
 import pytest
@@ -7,7 +8,8 @@ import pytest
 from support.archives import archived_rules, archiving, forget, settled
 from support.both_ways import IN_FULL, STORED, both_ways
 from support.engines import DAY, HOUR, MINUTE, START, namespace, payment, rules, running
-from support.redis_servers import eventually
+from support.outages import until_caught_up
+from support.redis_servers import SURVIVES_A_KILL, RedisServer, eventually
 from velocheck.archive import schema
 from velocheck.archive.database import Database
 from velocheck.backtest.doubts import Arrivals, Doubt
@@ -58,17 +60,40 @@ async def why(url, ruleset, *period, **options):
         ({"feature": AT_HOME}, {"feature": AT_HOME, "more": MORE.replace("[a]", "[b]")}, "x reads home, which has"),
         ({"feature": AT_HOME}, {"feature": AT_HOME, "more": MORE.replace("ip: string", "ip: ip")}, "x reads ip, which"),
         ({}, {"more": MORE.replace("ip: string", "ip: ip")}, "ip is not an IP address"),
-        ({}, {"more": MORE.replace("ip: string", "ip: string, new: string"), "required": "[card_id, new]"}, None),
     ],
 )
 async def test_rules_that_read_something_else_than_the_service_did(redis_url, url, then, now, reason):
     async with archiving(having(**then), redis_url, url) as engine:
         await pay(engine)
-    if reason:
-        assert reason in await why(url, having(**now))
-    else:
-        with pytest.raises(Exception, match="no row could be read"):
-            await both_ways(url, having(**now))
+    assert reason in await why(url, having(**now))
+
+
+async def test_rules_that_refuse_a_payment(redis_url, url):
+    async with archiving(having(), redis_url, url) as engine:
+        await pay(engine)
+        await engine.score(payment(5 * MINUTE))
+    assert await why(url, having(required="[card_id, ip]")) == "these rules refuse an archived event's ip"
+
+
+async def test_a_degraded_payment(tmp_path, url):
+    with RedisServer(tmp_path, *SURVIVES_A_KILL) as redis:
+        async with archiving(having(), redis.url, url) as engine:
+            await pay(engine)
+            await settled(engine)
+            redis.kill()
+            assert (await engine.score(payment(4 * MINUTE))).degraded
+            await asyncio.to_thread(redis.start)
+            await until_caught_up(engine)
+    assert await why(url, having()) == "the payment of 2026-03-02T12:04:00.000Z had a degraded answer"
+
+
+async def test_imported_rows_that_have_expired(redis_url, url):
+    async with archiving(having(), redis_url, url) as engine:
+        await imported(engine)
+        await pay(engine)
+    with closing(Database(url, writer=True)) as database, database.writing() as connection:
+        connection.execute(schema.entries.delete().where(schema.entries.c.kind == int(schema.Kind.IMPORTED)))
+    assert "may have held other events" in await why(url, having())
 
 
 @pytest.mark.parametrize(
@@ -164,7 +189,7 @@ async def lost(engine):
     [
         (late, "the payment of 2026-03-02T10:00:00.000Z came late"),
         (erased, "an erasure changed the windows"),
-        (imported, "was imported"),
+        (imported, "an import changed the windows"),
         (reused, "an id was used twice"),
         (lost, "the windows may have held other events than the archive has"),
     ],
@@ -217,7 +242,6 @@ def arriving(arrived_ms, timestamp, outcome=None, **marks):
     ("event", "reason"),
     [
         (arriving(START + 3 * HOUR, START + MINUTE), "came late"),  # The service's key has expired meanwhile.
-        (arriving(START, START, received_ms=START), "had a degraded answer"),
         (arriving(START, START, Outcome("allow", given="review")), "had a degraded answer"),
         (arriving(START, START, Outcome("allow", warnings=["rebuilding"])), 'had the warning "rebuilding"'),
         (arriving(START, START, blanked=["ip"]), "an erasure"),

@@ -11,11 +11,14 @@ import pytest
 
 from support.archives import archived_rules, archiving, settled
 from support.both_ways import STORED, both_ways
-from support.engines import DAY, HOUR, MINUTE, SECOND, START, payment
+from support.engines import DAY, HOUR, MINUTE, SECOND, START, namespace, payment
 from support.quick_rules import quick, switch
 from support.service import Service, eventually, velocheck
 from support.streams import FIRST_FIELDS, JOINS, OTHERS, PERIODS, SLIDING, amount, every_aggregate
+from velocheck.backtest.labels import Labels
+from velocheck.backtest.old_system import OldSystem
 from velocheck.engine import Feedback, OtherEvent, Score
+from velocheck.label_file import LabelFile
 from velocheck_rules import format_time
 
 SHIPPED = Path(__file__).parents[2] / "rules"
@@ -187,3 +190,36 @@ async def test_a_report_that_a_payment_overtook_counts_as_in_a_replay(redis_url,
     way, report = await both_ways(database, stricter)
     assert way.startswith(STORED)
     assert report.decisions["block"] == 1
+
+
+async def test_a_restart_a_new_model_a_label_file_and_the_old_system_need_no_replay(redis_url, tmp_path):
+    models = pytest.importorskip("support.onnx_models")
+    database = f"sqlite:///{tmp_path}/archive.sqlite"
+    features = "{spent: {agg: sum, of: amount, by: card_id, window: 1h}}"
+    more = "fields: {old: string}\n"
+    name = namespace()
+    for first in (0, 3):
+        async with archiving(archived_rules(features, more=more), redis_url, database, name) as engine:
+            await engine.score_many([payment(at, 30, id=f"p{at}", old="allow") for at in range(first, first + 3)])
+    models.save_classifier(tmp_path)
+    more += "models: {risk: {file: risk.onnx, inputs: [spent, amount * 2]}}"
+    (tmp_path / "labels.csv").write_text("id,fraud\np0,1\np5,1\n")
+    way, report = await both_ways(
+        database,
+        archived_rules(features, "[{id: risky, when: risk > 0.5, action: block}]", more, tmp_path),
+        (None, None, "old"),
+        labels=Labels(LabelFile(tmp_path / "labels.csv"), 0),
+        old_system=OldSystem.of("old", [])[0],
+    )
+    assert way.startswith(STORED)
+    assert (report.against.count, report.labels.frauds, report.labels.stopped.frauds) == (3, 2, 1)
+
+
+async def test_a_period_takes_in_a_simultaneous_payment_just_after_its_end(redis_url, tmp_path):
+    database = f"sqlite:///{tmp_path}/archive.sqlite"
+    rules = archived_rules("{n: {agg: count, by: card_id, window: 1h}}", "[{id: two, when: n == 2, action: block}]")
+    async with archiving(rules, redis_url, database) as engine:
+        await engine.score_many([payment(HOUR), payment(HOUR - 1)])
+    way, report = await both_ways(database, rules, (None, START + HOUR))
+    assert way.startswith(STORED)
+    assert (report.transactions, report.decisions["block"]) == (1, 1)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from velocheck.archive import index
+from velocheck.archive import gaps, index
 from velocheck.archive.entries import Entries
 from velocheck.archive.rows import audit_term, terms_of_events
 from velocheck.archive.schema import SPAN_MS, Kind, entries, hits, imports
@@ -25,6 +25,8 @@ def add(connection: sa.Connection, events: Sequence[Recorded]) -> None:
             first_seq = stretches[key][1] if key in stretches else event.seq
             stretches[key] = (key[0], first_seq, event.seq)
     insert_many(connection, imports, list(stretches.values()))
+    if stretches:  # They may expire, or give way to a scored copy, before the payments that counted them.
+        gaps.note_gap(connection)
 
 
 def remove(connection: sa.Connection, events: Sequence[Recorded]) -> None:

@@ -186,6 +186,8 @@ class ArchivedRecording(Recording):
             claim.imported or claim.ruleset in self._overlays
         ):
             self._overlays[claim.ruleset] = PastOverlay.of(event.made_by)
+        if claim.imported:
+            self.changes_by_hand.add(IMPORT)
         facts = outcome.reported_facts if outcome.reported or outcome.declared else {}
         if claim.event_type is None:
             self._count_payment(event, facts)

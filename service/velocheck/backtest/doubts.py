@@ -14,7 +14,7 @@ from velocheck.records.description import Description
 from velocheck.records.recorded import Recorded
 from velocheck.rulesets.features import fields_in
 from velocheck.trying import Names
-from velocheck_rules import Aggregate, Every, Expr, RuleSet, Schema, files_id, format_time
+from velocheck_rules import Aggregate, Every, RuleSet, Schema, files_id, format_time
 from velocheck_state import MAX_AHEAD_MS
 
 _OF_A_FIELD = " is not an IP address"
@@ -115,7 +115,7 @@ class Arrivals:
     def check(self, event: Recorded) -> None:
         claim = event.claim
         outcome = event.outcome
-        if claim.imported or claim.blanked or claim.erased or claim.received_ms or outcome.warnings or outcome.given:
+        if claim.blanked or claim.erased or claim.received_ms or outcome.warnings or outcome.given:
             _check_marks(event)
         timestamp = claim.timestamp
         arrived_ms = event.record.arrived_ms
@@ -133,8 +133,6 @@ class Arrivals:
 
 def _check_marks(event: Recorded) -> None:
     claim = event.claim
-    if claim.imported:
-        raise Doubt(f"{_named(event)} was imported")
     if claim.blanked or claim.erased:
         raise Doubt("an erasure changed the windows")
     if claim.received_ms or event.outcome.degraded_decision:
@@ -149,13 +147,10 @@ def _named(event: Recorded) -> str:
     return f"the {event.claim.event_type or 'payment'} of {format_time(event.claim.timestamp)}"
 
 
-def _parts(aggregate: Aggregate) -> list[Expr]:
-    return list(filter(None, (*aggregate.by, *aggregate.lookup, aggregate.of, aggregate.where, aggregate.marker)))
-
-
 def _data_read(aggregate: Aggregate) -> Iterator[tuple[str, str]]:
     """The section and the name of each table and list."""
-    for node in (node for part in _parts(aggregate) if part.node for node in part.node.walk()):
+    parts = (*aggregate.by, *aggregate.lookup, aggregate.of, aggregate.where, aggregate.marker)
+    for node in (node for part in parts if part and part.node for node in part.node.walk()):
         if node.op in ("cell", "listed"):
             yield "tables" if node.op == "cell" else "lists", node.name.partition("|")[0].partition(".")[0]
 
