@@ -18,7 +18,8 @@ from velocheck_state import scripts
 from velocheck_state.keys import Keys
 from velocheck_state.link import Item, Link
 
-FLAG_MS = 10_000
+FLAG_MS = 60_000
+"""A copy serves for this long without word of its list, which outlasts a failover of the list's primary."""
 CHANGE_MS = 500
 LEASE_MS = 25
 _MOST_REMEMBERED = 1000

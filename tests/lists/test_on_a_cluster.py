@@ -21,7 +21,6 @@ LONG_MS = 600_000
 @pytest.fixture(params=FLAVOURS)
 def cluster(request, shared_redis, monkeypatch):
     monkeypatch.setattr(keeping, "POLL_S", 0.02)
-    monkeypatch.setattr(list_flags, "FLAG_MS", LONG_MS)
     return shared_redis(request.param, "cluster")
 
 
