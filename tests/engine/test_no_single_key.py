@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from support.archives import reading
 from support.engines import MINUTE, namespace, payment, running
 from support.list_copies import not_following
 from support.monitor import monitored
@@ -72,6 +73,19 @@ async def busy_slots(cluster, engine):
     for slot, count in counts.items():
         if count > FEW:
             busy[slot] = (count, sorted(key for key in keys if slot_of(key) == slot)[:3])
+
+
+@pytest.mark.parametrize("has_archive", [True, False])
+async def test_payments_pass_through_one_slot_of_each_primary_and_share_no_other(cluster, tmp_path, has_archive):
+    ruleset = shipped_rules_and_more()
+    database = f"sqlite:///{tmp_path}/archive.sqlite"
+    opened = reading(ruleset, cluster.url, database, namespace()) if has_archive else running(ruleset, cluster.url)
+    async with opened as engine, busy_slots(cluster, engine) as busy:
+        answers = [await engine.score(body) for body in payments()]
+    assert Counter(answer.decision for answer in answers) == {"allow": PAYMENTS // 2, "review": PAYMENTS // 2}
+    assert sorted(cluster.owner(slot).port for slot in busy) == sorted(node.port for node in cluster.nodes), busy
+    counts = [count for count, _ in busy.values()]
+    assert max(counts) < 1.5 * sum(counts) / len(counts), busy
 
 
 async def test_reports_on_old_payments_share_no_slot(cluster, monkeypatch):
