@@ -10,6 +10,8 @@ EVENT = 32
 SUMMARY = 128
 HEADER = 66 + SUMMARY
 """The bytes of a head's header. Format 1 notices a header because this is not a multiple of `EVENT`."""
+CURSOR = 56
+"""The bytes of one cursor of a tree (lua/lib/totals.lua)."""
 LIMB_BITS = 42
 """Lua's numbers are exact only to 2^53, so sums travel in parts of this many bits."""
 LONG = 255

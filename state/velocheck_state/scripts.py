@@ -49,12 +49,13 @@ def _modules(source: str, found: dict[str, str]) -> dict[str, str]:
     return found
 
 
-def _library(body: str, kvrocks: bool, held: bool = False) -> str:
+def _library(body: str, kvrocks: bool, held: bool = False, resident: bool = False) -> str:
     """Only the constants that are used are given, since a script builds its library at every call."""
     holding = _modules(_HOLDING, {}) if held else {}
     modules = _modules(body, dict(holding))
     used = set(re.findall(r"constants(?:'\))?\.([A-Z_]+)", "".join([body, *modules.values()])))
-    values = {name: kvrocks if name == "KVROCKS" else getattr(constants, name) for name in sorted(used)}
+    known = vars(constants) | {"KVROCKS": kvrocks, "RESIDENT": resident}
+    values = {name: known[name] for name in sorted(used)}
     fields = [f"{name} = {json.dumps(value, default=bytes.decode)}" for name, value in values.items()]
     built = [f"modules.{name} = (function()\n{source}end)()" for name, source in modules.items()]
     if held:  # Every later module, and the body, then takes it for Redis.
@@ -80,7 +81,8 @@ def script(name: str, *flags: str, resident: bool = False, kvrocks: bool = False
     registration = f"{{function_name = '{called}', callback = callback, flags = {listed}}}"
     if kvrocks:
         registration = f"('{called}', callback, {listed})"
-    function = _FUNCTION.format(name=called, library=library, body=body, registration=registration)
+    kept = _library(body, kvrocks, held, resident=True)
+    function = _FUNCTION.format(name=called, library=kept, body=body, registration=registration)
     return Script(source, Function(called, function), for_kvrocks)
 
 

@@ -91,7 +91,9 @@ class Stream:
         asked = [(each.list, each.value.text) for each in (decider.memberships if decider else ())]
         tables = [TABLE_PREFIX + name for name in ruleset.managed_tables]
         features = list(self.features.values())
-        self.plan = Plan(rules.keys, rules.timing, self.histories, features, asked, indexed=is_payment, tables=tables)
+        self.plan = Plan(
+            rules.keys, rules.timing, self.histories, features, asked, indexed=is_payment, tables=tables, straight=True
+        )
         self.copy_reader = CopyReader(list_copy, [name for name, _ in asked], self.plan.lists_at)
         self.reads_copy = bool(asked) and not rules.mode.replay
 

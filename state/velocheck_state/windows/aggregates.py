@@ -49,6 +49,10 @@ def _with_extremes(held: list[int], piece: bytes) -> list[int]:
     return held
 
 
+def mean(count: int, total: int) -> Value:
+    return _ROUNDED.divide(total, count * SCALE) if count else None
+
+
 def _stddev(count: int, total: int, held: list[int], add: bytes, subtract: bytes) -> Value:
     if count < 2:
         return None
@@ -63,7 +67,7 @@ Finish = Callable[[int, int, list[int], bytes, bytes], Value]
 FINISH: dict[str, Finish] = {
     "count": lambda count, total, held, add, subtract: count,
     "sum": lambda count, total, held, add, subtract: unscale(total),
-    "avg": lambda count, total, held, add, subtract: _ROUNDED.divide(total, count * SCALE) if count else None,
+    "avg": lambda count, total, held, add, subtract: mean(count, total),
     "min": lambda count, total, held, add, subtract: unscale(min(_with_extremes(held, add))) if count else None,
     "max": lambda count, total, held, add, subtract: unscale(max(_with_extremes(held, add))) if count else None,
     "stddev": _stddev,

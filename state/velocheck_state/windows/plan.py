@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from velocheck_state import constants as kinds
 from velocheck_state.decisions.records import PENDING_MS
@@ -13,9 +13,10 @@ from velocheck_state.values import pack_digest, pack_number, pack_value, text_of
 from velocheck_state.windows import sketches
 from velocheck_state.windows.model import Feature, History, lateness_allowed
 from velocheck_state.windows.periods import Periods
-from velocheck_state.windows.reply import Reader, SlidingHistory, VisitReader
+from velocheck_state.windows.reader import Reader, Written
 from velocheck_state.windows.request import ZERO, Layout, in_lua, pack_bounds, preamble
 from velocheck_state.windows.specs import HistorySpec, PlanSpec, VisitSpec
+from velocheck_state.windows.straight import is_wanted, straight_lua
 from velocheck_state.windows.visits import Query, Visit, is_read_in_python
 
 _CARD = ("card_id",)
@@ -59,6 +60,14 @@ class Timing:
         return max(self.record_ttl_ms, PENDING_MS)
 
 
+class Code(NamedTuple):
+    """What a plan was compiled to, in the order in which it runs."""
+
+    request: str
+    lua: str
+    read: str
+
+
 def packer(history: History) -> Callable[[Any], bytes]:
     """Turns a value into what `history` stores for it, or into the probe of a sketch."""
     packers: dict[str, Callable[[Any], bytes]] = {
@@ -97,6 +106,7 @@ class Plan:
     One that `mends` places events which may have been counted already, and so spares the sketches those that were.
     An `indexed` plan is the one for payments. If its timing `logs`, each decision joins the index of its card, whose
     key is at `card_at`. Otherwise that is 0.
+    A plan that counts events is `straight`: Redis gets Lua that was compiled for it (straight.py).
     """
 
     def __init__(
@@ -112,6 +122,7 @@ class Plan:
         indexed: bool = False,
         tables: Collection[str] = (),
         mends: bool = False,
+        straight: bool = False,
     ) -> None:
         self._keys = keys
         self._layout = Layout()
@@ -119,9 +130,9 @@ class Plan:
         self._inexact_times = inexact_times
         self._unconditional = unconditional
         self._mends = mends
+        self._is_straight = straight and is_wanted()
         self._groups: dict[tuple[_Turn, tuple[str, ...], tuple[str, ...]], Visit] = {}
         self.inputs = self._layout.inputs
-        self.request = self._layout.build
         self.value_at = {history: self._write(history) for history in writes}
         unique = {feature: at for at, feature in reversed(list(enumerate(features)))}
         for feature, at in unique.items():
@@ -136,9 +147,11 @@ class Plan:
         self.entities_at = [visit.key_at for visit in self.visits]
         self.keys_at = self.entities_at + self.lists_at
         copies = [(at, unique[feature]) for at, feature in enumerate(features) if unique[feature] != at]
-        readers = [VisitReader(self._sliding_histories(visit), visit.query_readers()) for visit in self.visits]
         lists = [(at, name in tables) for at, (name, _) in zip(self.lists_at, memberships, strict=True)]
-        self.read = Reader(readers, lists, len(features), copies, timing.reorder_ms).read
+        written = {history: Written(self.entity_at(history), at) for history, at in self.value_at.items()}
+        self._reader = Reader(self.visits, written, lists, len(features), copies, timing.reorder_ms)
+        self.read = self._reader.read
+        self.request = self._layout.compile()
         self.retime(timing)
 
     def retime(self, timing: Timing) -> None:
@@ -146,10 +159,12 @@ class Plan:
         self.timing = timing
         self._witness = None if timing.slack_ms else _witness(self.value_at, timing)
         visits = [self._visit_spec(visit) for visit in self.visits]
+        self._lua = straight_lua(self.visits, visits) if self._is_straight else ""
         spec = PlanSpec(
             width=self._layout.width,
             reorder=timing.reorder_ms,
             visits=visits + [VisitSpec(at=in_lua(at), list=True) for at in self.lists_at],
+            straight=self._lua,
             deadline=timing.deadline_ms,
             remember=timing.record_ttl_ms,
             retired=bool(timing.retired),
@@ -161,6 +176,10 @@ class Plan:
             reports=self._keys.reports_start.decode(),
         )
         self.preamble = preamble(spec, timing.retired)
+
+    @property
+    def code(self) -> Code:
+        return Code(str(self._layout.source), self._lua, str(self._reader.source))
 
     def entity_at(self, history: History) -> int:
         """The place in a request of the key that `history` is written under."""
@@ -185,7 +204,7 @@ class Plan:
             self._groups[turn, by, lookup] = Visit(self._layout.add(self._layout.part((by, lookup), key, None)))
         return self._groups[turn, by, lookup]
 
-    def _value(self, history: History, text: str | None) -> int:
+    def _value(self, history: History, text: str | None) -> str:
         if text is None:
             return ZERO
         if history.periods:
@@ -214,6 +233,8 @@ class Plan:
             query.at = self._layout.add(self._layout.part(window, lambda t: pack_bounds(*bounds(t)), "timestamp"))
         elif feature.probe is not None:
             query.at = self._layout.add(self._value(feature.history, feature.probe))
+        if feature.history in self.value_at and turn is not _Turn.WRITE:
+            visit.written_apart.add(feature.history)
         visit.ask(query, after_write)
 
     def _membership(self, name: str, text: str) -> int:
@@ -222,18 +243,6 @@ class Plan:
         at = layout.add(layout.part(key, lambda _: key, None))
         layout.add(layout.part(("entry", text), lambda value: text_of(value).encode(), text))
         return at
-
-    def _sliding_histories(self, visit: Visit) -> list[SlidingHistory]:
-        return [
-            SlidingHistory(
-                visit.sliding_windows(history),
-                read_key_at=visit.key_at,
-                written_key_at=self.entity_at(history) if history in self.value_at else 0,
-                value_at=self.value_at.get(history, 0),
-            )
-            for history in visit.histories
-            if history in visit.sliding
-        ]
 
     def _ttl(self, history: History) -> int:
         overhang = history.span_ms // sketches.SLICES + self.timing.late_ms if history.is_sketch else 0

@@ -2,28 +2,27 @@
 
 An event's *readings* are its time of arrival, then a reading for each visit, or 0 where it made none. A reading of an
 entity starts with 1 if the event is late. An item follows for each history with sliding windows over numbers, and then
-one for each other query. A pending record stores its readings, so their layout is a stored format.
+one for each other query. Straight code (straight.py) adds a flat *tail*, with the finished counts and sums of those
+sliding windows, and gives `IN_TAIL` as the history's item. A pending record stores its readings, so their layout is a
+stored format.
 """
 
 import struct
 from array import array
 from collections.abc import Callable, Sequence
-from decimal import Decimal
 from typing import Any, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from velocheck_state.constants import KNOWN, LIMB_BITS, REPORTED, SIGHTED
 from velocheck_state.decisions.records import Record, parse_record, read_pending
-from velocheck_state.lists import is_listed, note_in
 from velocheck_state.migrations.readings import without_head
 from velocheck_state.values import Value, unpack_value, unscale
 from velocheck_state.windows.aggregates import FINISH, Finish, count_and_sum
 from velocheck_state.windows.request import Request
 from velocheck_state.windows.sketches import middle_of_bin
 
-_ZERO = Decimal(0)
+IN_TAIL = 1
 _int64 = struct.Struct("<q").unpack
 _EVENT = struct.Struct("<qq8s8s")
 _VALUES = slice(3, None, 4)
@@ -62,6 +61,14 @@ def join_readings(arrived_us: int, visits: int, replies: Sequence[Sequence[Any]]
     return [arrived_us, *[next((reply[at] for reply in replies if reply[at]), 0) for at in range(1, visits + 1)]]
 
 
+class Tail(NamedTuple):
+    """Where a window's count, its sum and its values are in a reading's tail. What it does not need is at 0."""
+
+    count_at: int
+    total_at: int
+    values_at: int
+
+
 class SlidingWindow(NamedTuple):
     """One window over a history of numbers, where its part of the reading is, and where its results go.
 
@@ -75,7 +82,8 @@ class SlidingWindow(NamedTuple):
     reading_at: int
     count_at: int | None
     sum_at: int | None
-    others: tuple[tuple[int, Finish], ...]
+    others: tuple[tuple[int, str], ...]
+    tail: Tail
 
 
 def places_in_reading(totals: int, pieces: int) -> list[int]:
@@ -83,80 +91,15 @@ def places_in_reading(totals: int, pieces: int) -> list[int]:
     return [2 + 3 * at for at in range(totals)] + [2 + 3 * totals + 2 * at for at in range(pieces)]
 
 
-class SlidingHistory(NamedTuple):
-    """The windows over one history. The event is in them if it has a value, and is written under the key read."""
-
-    windows: Sequence[SlidingWindow]
-    """Shortest first."""
-    read_key_at: int
-    written_key_at: int
-    value_at: int
-
-
-class VisitReader(NamedTuple):
-    sliding: Sequence[SlidingHistory]
-    queries: Sequence[tuple[int, Callable[[Any], Value]]]
-    """For each other query, where its result goes and the function of `READ` that gives it."""
-
-
-class Results(msgspec.Struct, gc=False):
-    features: list[Value]
-    listed: list[Value]
-    late: bool
-
-
-class Reader(NamedTuple):
-    """Turns one plan's readings into values. `copies` are (to, from) for features that equal another."""
-
-    visits: Sequence[VisitReader]
-    lists: Sequence[tuple[int, bool]]
-    """For each managed list, its place in a request and whether it is a table."""
-    features: int
-    copies: Sequence[tuple[int, int]]
-    reorder_ms: int
-
-    def read(self, readings: Sequence[Any], request: Request, t: int) -> Results:
-        visits, lists, features, copies, reorder_ms = self
-        results: list[Value] = [None] * features
-        late = False
-        index = 0
-        for sliding, queries in visits:
-            index += 1
-            reading = readings[index]
-            if not reading:
-                continue
-            if reading[0]:
-                late = True
-            at = 0
-            for windows, key_at, written_at, value_at in sliding:
-                at += 1
-                current = request[value_at] if value_at and request[key_at] == request[written_at] else b""
-                item = reading[at]
-                if item and (item.__class__ is bytes or item[1]):
-                    item = without_head(windows, item, t, reorder_ms)
-                _read_sliding(windows, item, current, results)
-            for result_at, read in queries:
-                at += 1
-                results[result_at] = read(reading[at])
-        for at, original in copies:
-            results[at] = results[original]
-        listed: list[Value] = []
-        for at, is_table in lists:
-            index += 1
-            if is_table:
-                listed.append(note_in(readings[index][0]))
-            else:
-                listed.append(is_listed(readings[index][0], t, readings[0] // 1000) if request.entry_in(at) else None)
-        return Results(results, listed, late)
-
-
-def _read_sliding(windows: Sequence[SlidingWindow], reading: Any, current: bytes, results: list[Value]) -> None:
+def read_sliding(
+    windows: Sequence[SlidingWindow], reading: Any, current: bytes, t: int, reorder_ms: int, results: list[Value]
+) -> None:
     """Fills in `results` from `read_sliding` in lua/lib/windows.lua, which ran before `current` was stored."""
+    if reading and (reading.__class__ is bytes or reading[1]):
+        reading = without_head(windows, reading, t, reorder_ms)
     own = list(_int64(current)) if current else []
     add = subtract = b""
-    last_total = 0
-    money = _ZERO
-    for _, delay, holds_current, summed, at, count_at, sum_at, others in windows:
+    for _, delay, holds_current, summed, at, count_at, sum_at, others, _ in windows:
         if not reading:
             count = total = 0
         elif summed:
@@ -176,16 +119,16 @@ def _read_sliding(windows: Sequence[SlidingWindow], reading: Any, current: bytes
         if count_at is not None:
             results[count_at] = count
         if sum_at is not None:
-            if total != last_total:  # Windows often hold the same events, and a Decimal is slow to make.
-                last_total = total
-                money = unscale(total)
-            results[sum_at] = money
-        for result_at, finish in others:
-            results[result_at] = finish(count, total, held, add, subtract)
+            results[sum_at] = unscale(total)
+        for result_at, agg in others:
+            results[result_at] = FINISH[agg](count, total, held, add, subtract)
 
 
 def _numbers(finish: Finish) -> Callable[[Any], Value]:
     def read(reading: Any) -> Value:
+        if reading.__class__ is bytes:  # Straight code gives just the values.
+            values = array("q", reading).tolist()
+            return finish(len(values), sum(values), values, b"", b"")
         piece, events = reading or (b"", b"")
         held = array("q", events)[_VALUES].tolist()
         count, total = count_and_sum(piece)
@@ -210,7 +153,7 @@ READ: dict[str, Callable[[Any], Value]] = {
     "approx_percentile": middle_of_bin,
     "first_seen": lambda reading: None if reading == b"" else reading,
 }
-"""Each aggregate's value from what `read_window` or `read_sketch` gave."""
+"""Each aggregate's value from its item in a reading."""
 
 
 class StoredEvent(NamedTuple):

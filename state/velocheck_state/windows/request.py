@@ -8,18 +8,19 @@ import struct
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 from operator import itemgetter
-from typing import Any
+from typing import Any, Protocol
 
 import msgpack
 import msgspec
 
 from velocheck_state.constants import CLAIM_AT, ID_CHARS, RECORD_AT, REMOVE, RENEW, SEEK_AT, STAMP_AT
 from velocheck_state.values import Value
+from velocheck_state.windows.source import Source
 from velocheck_state.windows.specs import PlanSpec
 
 _stamp = struct.Struct("<q8sq?B").pack
 _bounds = struct.Struct("<qq")
-ZERO = STAMP_AT
+ZERO = "zero"
 """The part that is the number 0, and so needs no input."""
 
 
@@ -114,43 +115,8 @@ def first_of_bounds(bounds: bytes) -> int:
     return int(_bounds.unpack(bounds)[0])
 
 
-class Layout:
-    """Collects what a plan needs, then builds it for each event. A part that several places need is built once."""
-
-    def __init__(self) -> None:
-        self.inputs: list[str] = ["timestamp"]
-        self._parts: dict[Hashable, int] = {}
-        self._builders: list[tuple[Callable[[Any], bytes], int | None]] = []
-        self._order = list(range(STAMP_AT))
-        self._conditions: list[tuple[int, int]] = []
-        self._pick = itemgetter(*self._order)
-
-    @property
-    def width(self) -> int:
-        return len(self._order)
-
-    def slot(self, text: str) -> int:
-        """Where the value of an expression is among an event's inputs."""
-        if text not in self.inputs:
-            self.inputs.append(text)
-        return self.inputs.index(text)
-
-    def part(self, identity: Hashable, build: Callable[[Any], bytes], text: str | None) -> int:
-        """A part built from the value of `text`, and b"" if that is missing. With no `text`, from all the inputs."""
-        if identity not in self._parts:
-            self._parts[identity] = ZERO + 1 + len(self._builders)
-            self._builders.append((build, None if text is None else self.slot(text)))
-        return self._parts[identity]
-
-    def add(self, part: int, where: str | None = None) -> int:
-        """Appends an argument, which is b"" unless `where` is true, and gives its place."""
-        if where is not None:
-            self._conditions.append((self.width, self.slot(where)))
-        self._order.append(part)
-        self._pick = itemgetter(*self._order)
-        return self.width - 1
-
-    def build(
+class Builder(Protocol):
+    def __call__(
         self,
         digest: bytes,
         values: Sequence[Value],
@@ -161,18 +127,56 @@ class Layout:
         seek: int = 0,
     ) -> Request:
         """`values` are those of `inputs`. An event that has been `tried` may have been written, or part of it."""
-        parts = [record_key, claim, _stamp(values[0], digest, received_us, tried, seek), b"\0\0\0\0\0\0\0\0"]
-        overflowed = False
-        for build, slot in self._builders:
-            value = values if slot is None else values[slot]
-            try:
-                parts.append(b"" if value is None else build(value))
-            except OverflowError:
-                parts.append(b"")
-                overflowed = True
-        request = Request(self._pick(parts))
-        request.overflowed = overflowed
-        for at, slot in self._conditions:
-            if values[slot] is not True:
-                request[at] = b""
-        return request
+
+
+class Layout:
+    """Collects what a plan needs, then compiles its builder. A part that several places need is built once."""
+
+    def __init__(self) -> None:
+        self.inputs: list[str] = ["timestamp"]
+        self.source = Source()
+        self._parts: dict[Hashable, str] = {}
+        self._builders: dict[str, tuple[Callable[[Any], bytes], int | None]] = {}
+        self._arguments = ["record_key", "claim", "stamp(values[0], digest, received_us, tried, seek)"]
+
+    @property
+    def width(self) -> int:
+        return len(self._arguments)
+
+    def slot(self, text: str) -> int:
+        """Where the value of an expression is among an event's inputs."""
+        if text not in self.inputs:
+            self.inputs.append(text)
+        return self.inputs.index(text)
+
+    def part(self, identity: Hashable, build: Callable[[Any], bytes], text: str | None) -> str:
+        """A part built from the value of `text`, and b"" if that is missing. With no `text`, from all the inputs."""
+        if identity not in self._parts:
+            name = self._parts[identity] = f"part_{len(self._parts) + 1}"
+            self._builders[name] = (build, None if text is None else self.slot(text))
+        return self._parts[identity]
+
+    def add(self, part: str, where: str | None = None) -> int:
+        """Appends an argument, which is b"" unless `where` is true, and gives its place."""
+        self._arguments.append(part if where is None else f'{part} if values[{self.slot(where)}] is True else b""')
+        return self.width - 1
+
+    def compile(self) -> Builder:
+        python = self.source
+        with python.block(
+            'def request(digest, values, received_us=0, tried=False, record_key=b"", claim=b"", seek=0):'
+        ):
+            python.add("overflowed = False")
+            for name, (_, slot) in self._builders.items():
+                if slot is None:
+                    python.add(f"{name} = build_{name}(values)")
+                    continue
+                with python.block("try:"):
+                    python.add(f'{name} = b"" if values[{slot}] is None else build_{name}(values[{slot}])')
+                with python.block("except OverflowError:"):
+                    python.add(f'{name} = b""', "overflowed = True")
+            with python.block("built = Request((", "))"):
+                python.add(*(f"{argument}," for argument in self._arguments))
+            python.add("built.overflowed = overflowed", "return built")
+        builders = {f"build_{name}": build for name, (build, _) in self._builders.items()}
+        return python.function("request", {**builders, "Request": Request, "stamp": _stamp, ZERO: bytes(8)})

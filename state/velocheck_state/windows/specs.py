@@ -1,7 +1,8 @@
 """A plan as Lua gets it, in MessagePack. A field that has its default is left out, and so is nil in Lua.
 
-Times are in milliseconds, and indexes count from 1. A field named `at` is the place of an argument in a request.
-A TTL that Lua only passes on to Redis is text, which spares it formatting a number.
+Times are in milliseconds, and indexes count from 1. A field named `at` is the place of an argument in a request,
+and `reading_at` that of an item in a reading. A TTL that Lua only passes on to Redis is text, which spares it
+formatting a number.
 """
 
 from collections.abc import Sequence
@@ -35,6 +36,7 @@ class QuerySpec(Spec):
     """Any other window. `history`, `block` and `markers` are indexes into the visit's histories."""
 
     history: int
+    reading_at: int
     need: str
     window: str
     length: int
@@ -77,8 +79,9 @@ class HistorySpec(Spec):
     parent: int = 0
     # These say what the visit writes and reads.
     at: int = 0
-    plain: bool = False
-    """Only `totals` with no delay read it, and it is in order of arrival (plain.lua)."""
+    reading_at: int = 0
+    head_reach: int = 0
+    """How far back the windows reach that need more than totals. Straight code reads those only from the head."""
     totals: Sequence[TotalSpec] | None = None
     cursors: str = ""
     edge_count: int = 0
@@ -103,6 +106,8 @@ class PlanSpec(Spec):
     width: int
     reorder: int
     visits: Sequence[VisitSpec]
+    straight: str = ""
+    """The Lua that straight.py has compiled."""
     deadline: int = 0
     remember: int = 0
     retired: bool = False

@@ -1,19 +1,23 @@
 """One visit to an entity: the histories that it opens, and what it reads from them before and after writing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from itertools import count
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from velocheck_state.constants import FIRST_SEEN, NUMBERS
-from velocheck_state.values import Value
 from velocheck_state.windows.aggregates import FINISH
 from velocheck_state.windows.model import Feature, History
-from velocheck_state.windows.reply import READ, SlidingWindow, places_in_reading
+from velocheck_state.windows.reply import SlidingWindow, Tail, places_in_reading
 from velocheck_state.windows.request import in_lua
 from velocheck_state.windows.specs import HistorySpec, PieceSpec, QuerySpec, TotalSpec, VisitSpec
+
+_NEED_OF_TAIL = ({"count", "avg"}, {"sum", "avg"}, {"min", "max", "stddev"})
+"""The aggregates that need each part of a `Tail`."""
 
 
 class Span(NamedTuple):
@@ -41,11 +45,15 @@ class Query:
 
 @dataclass
 class Visit:
-    """`key_at` and the values of `writes` are places in a request."""
+    """`key_at` and the values of `writes` are places in a request.
+
+    The histories that are `written_apart` are read here under a `lookup`, and written by another visit.
+    """
 
     key_at: int
     histories: list[History] = field(default_factory=list)
     writes: dict[History, int] = field(default_factory=dict)
+    written_apart: set[History] = field(default_factory=set)
     sliding: dict[History, list[Query]] = field(default_factory=dict)
     before: list[Query] = field(default_factory=list)
     after: list[Query] = field(default_factory=list)
@@ -103,13 +111,14 @@ class Visit:
         ]
         queries = [self._query_spec(query) for query in self.before + self.after if query.feature.history == history]
         is_queried = any(history in query.feature.histories for query in self.before + self.after)
-        is_parent = any(other.block and other.parent == history for other in self.histories)
+        head_reach = spec.keep if is_queried else max((length for length, _ in pieced), default=0)
         edges = {query.edge for query in queries} | {name for p in pieces for name in (p.edge, p.right_edge)}
         return replace(
             spec,
             at=in_lua(self.writes.get(history)),
             parent=self.open(history.parent) if history.block else 0,
-            plain=not (pieces or spec.by_id or is_queried or is_parent) and 0 < len(totals) == len(offsets),
+            reading_at=in_lua(self.sliding_at(history)) if history in self.sliding else 0,
+            head_reach=head_reach,
             totals=totals or None,
             cursors="c" + blake2b(repr(offsets).encode(), digest_size=6).hexdigest() if offsets else "",
             edge_count=len(offsets),
@@ -122,6 +131,7 @@ class Visit:
         cached = window.kind == "tumbling" and feature.agg in FINISH and feature.agg != "count"
         return QuerySpec(
             history=self.open(feature.history),
+            reading_at=in_lua(self.query_at(query)),
             need=feature.agg,
             window=window.kind,
             length=window.length_ms,
@@ -136,7 +146,37 @@ class Visit:
             millionths=feature.millionths,
         )
 
+    def queries(self, history: History) -> list[Query]:
+        """All that read the history, or its blocks or markers."""
+        others = [query for query in self.before + self.after if history in query.feature.histories]
+        return self.sliding.get(history, []) + others
+
+    # The rest is the layout of the visit's reading. It holds once every query has been asked.
+
+    def sliding_at(self, history: History) -> int:
+        return self._slid.index(history) + 1
+
+    def query_at(self, query: Query) -> int:
+        return len(self.sliding) + (self.before + self.after).index(query) + 1
+
     def sliding_windows(self, history: History) -> list[SlidingWindow]:
+        """Shortest first."""
+        return self._layout[0][history]
+
+    @property
+    def reading_size(self) -> int:
+        return self._layout[1]
+
+    @property
+    def _slid(self) -> list[History]:
+        return [history for history in self.histories if history in self.sliding]
+
+    @cached_property
+    def _layout(self) -> tuple[dict[History, list[SlidingWindow]], int]:
+        places = count(len(self.sliding) + len(self.before) + len(self.after) + 1)
+        return {history: self._windows(history, places) for history in self._slid}, next(places)
+
+    def _windows(self, history: History, places: Iterator[int]) -> list[SlidingWindow]:
         groups: dict[tuple[int, int, bool], dict[str, int]] = {}
         for query in self.sliding[history]:
             window = query.feature.window
@@ -151,12 +191,10 @@ class Visit:
                 holds_current,
                 summed=(length, delay) in summed,
                 reading_at=starts[Span(length, delay)],
-                count_at=results.pop("count", None),
-                sum_at=results.pop("sum", None),
-                others=tuple((at, FINISH[agg]) for agg, at in results.items()),
+                count_at=results.get("count"),
+                sum_at=results.get("sum"),
+                others=tuple((at, agg) for agg, at in results.items() if agg not in ("count", "sum")),
+                tail=Tail(*(next(places) if results.keys() & aggs else 0 for aggs in _NEED_OF_TAIL)),
             )
             for (length, delay, holds_current), results in sorted(groups.items())
         ]
-
-    def query_readers(self) -> list[tuple[int, Callable[[Any], Value]]]:
-        return [(query.result_at, READ[query.feature.agg]) for query in self.before + self.after]

@@ -34,7 +34,7 @@ end
 
 local function close_entity(plan, key, visit, e, now)
   local now_ms = (now - now % 1000) / 1000
-  for i = 1, #e do
+  for i = 1, #visit.histories do
     local h = e[i]
     if h and h.changed then
       if h.untidy then tidy_index(h) end

@@ -3,7 +3,7 @@
 -- It holds numbers, digests for `distinct`, or values, of which long ones are fields of the tree's hash.
 -- `open_history` takes a head and gives `h`, which the other functions take. `close_history` gives what to put back.
 local constants = require('constants')
-local EVENT, SUMMARY, HEADER, LONG = constants.EVENT, constants.SUMMARY, constants.HEADER, constants.LONG
+local EVENT, HEADER, LONG = constants.EVENT, constants.HEADER, constants.LONG
 local NUMBERS, DIGESTS = constants.NUMBERS, constants.DIGESTS
 local index_of = require('events').index_of
 local runs = require('runs')
@@ -12,7 +12,7 @@ local values_of, pack_run, set_run, add_row = runs.values_of, runs.pack_run, run
 local start_run = runs.start_run
 local summaries = require('summary')
 local COUNT, LAST, empty_summary = summaries.COUNT, summaries.LAST, summaries.empty_summary
-local read_summary, pack_summary, summarise = summaries.read_summary, summaries.pack_summary, summaries.summarise
+local pack_summary, summarise = summaries.pack_summary, summaries.summarise
 local tree = require('tree')
 local LEAF_LIMIT, fetch, tree_rank, leaf_of = tree.LEAF_LIMIT, tree.fetch, tree.tree_rank, tree.leaf_of
 local store, edit_leaf, append_leaf = tree.store, tree.edit_leaf, tree.append_leaf
@@ -24,6 +24,7 @@ local max, concat, INF = math.max, table.concat, math.huge
 
 local HEAD_LIMIT, SPILL = 63, 47
 local EVENT_FORMAT, HEADER_FORMAT = '<i8i8c8c8', '<dddddi6i6i6d'
+local HEADER_AND_ROOT = HEADER_FORMAT .. summaries.SUMMARY_FORMAT
 -- How many events from before the horizon a history keeps for the sake of others as late.
 local TOO_LATE_LIMIT = 256
 
@@ -51,17 +52,25 @@ local function clear(h)
   h.newest, h.joined, h.dirty = -INF, 0, true
 end
 
+-- Sets the fields that a header has. `h.root` must be a table already.
+local function read_header(h, header)
+  local s = h.root
+  h.newest, h.height, h.last_node, h.version, h.trim_at, h.has_long, h.joined, h.expires, h.follows,
+    s[1], s[2], s[3], s[4], s[5], s[6], s[7], s[8], s[9], s[10], s[11], s[12], s[13], s[14], s[15], s[16] =
+    unpack_at(HEADER_AND_ROOT, header)
+end
+
 -- Lua grows a table by rebuilding it, so `h` is made with room for the fields that it will get.
 local function open_with_header(entity, spec, slot, header)
-  local newest, height, last_node, version, trim_at, has_long, joined, expires, follows =
-    unpack_at(HEADER_FORMAT, header)
-  local root = read_summary(header, HEADER - SUMMARY + 1)
-  return {
-    entity = entity, spec = spec, slot = slot, header = header, size = root[COUNT],
-    newest = newest, changed = false, run = '', in_head = 0, key = entity.key .. ':' .. spec.id, root = root,
-    height = height, last_node = last_node, version = version, trim_at = trim_at, has_long = has_long, joined = joined,
-    expires = expires, follows = follows, indexed = #header > HEADER and unpack_at('<d', header, HEADER + 1) or -INF,
+  local h = {
+    entity = entity, spec = spec, slot = slot, header = header, size = 0,
+    newest = 0, changed = false, run = '', in_head = 0, key = entity.key .. ':' .. spec.id, root = empty_summary(),
+    height = 0, last_node = 0, version = 0, trim_at = 0, has_long = 0, joined = 0,
+    expires = 0, follows = 0, indexed = #header > HEADER and unpack_at('<d', header, HEADER + 1) or -INF,
   }
+  read_header(h, header)
+  h.size = h.root[COUNT]
+  return h
 end
 
 local function open_history(entity, spec, slot, header, run)
@@ -329,6 +338,7 @@ return {
   HEAD_LIMIT = HEAD_LIMIT,
   add_header = add_header,
   clear = clear,
+  read_header = read_header,
   open_history = open_history,
   count_all = count_all,
   rank = rank,

@@ -210,28 +210,25 @@ local function start_run(h, t, order, id, value)
   h.layout, h.in_head, h.first, h.first_order, h.last, h.sum, h.row = layout, 1, t, order, t, sum, nil
 end
 
--- Sets the count and the sum of the head's events in each window, from the third item of `reading` on. The head must be
--- narrow, and the `windows`, shortest first, must end at `now`, which no event is after. Each search goes on from the
--- one before, and most windows need none.
-local function set_head_totals(reading, h, windows, now)
-  local size, layout, total = h.in_head, h.layout, h.sum
-  local outside, their_last, their_sum = size, h.last - h.first, total
-  for i = 1, #windows do
-    local since = now - windows[i].length - h.first
-    if since < 0 then
-      outside, their_sum = 0, 0
-    elseif since < their_last then
-      local high, run, row, width = outside - 1, h.run, layout.time_and_sum, layout.width
-      outside = 0
-      while outside < high do
-        local middle = outside + high
-        middle = (middle - middle % 2) / 2
-        local time, _, sum = unpack_at(row, run, START + 1 + middle * width)
-        if time <= since then outside, their_last, their_sum = middle + 1, time, sum else high = middle end
-      end
-    end
-    reading[3 * i], reading[3 * i + 1], reading[3 * i + 2] = size - outside, (total - their_sum) * layout.scale, 0
+local function last_order(h)
+  local layout = h.layout
+  local since, tie = unpack_at(layout.place, h.run, #h.run - layout.width + 1)
+  return h.first_order + layout.slope * since + tie
+end
+
+-- The count and the sum of a narrow head's events after time `from`, and the time of the one before them. There must be
+-- such an event, and more than `count` after it.
+local function tail_after(h, count, from)
+  local layout, run, since = h.layout, h.run, from - h.first
+  local row, width, low, high = layout.time_and_sum, layout.width, 0, h.in_head - count - 1
+  local their_last, their_sum
+  while low < high do
+    local middle = low + high
+    middle = (middle - middle % 2) / 2
+    local time, _, sum = unpack_at(row, run, START + 1 + middle * width)
+    if time <= since then low, their_last, their_sum = middle + 1, time, sum else high = middle end
   end
+  return h.in_head - low, (h.sum - their_sum) * layout.scale, h.first + their_last
 end
 
 -- Adds an event after the head's first `k`, and gives its row. Gives nothing if the columns are too narrow for it.
@@ -277,6 +274,7 @@ return {
   pack_run = pack_run,
   set_run = set_run,
   start_run = start_run,
-  set_head_totals = set_head_totals,
+  last_order = last_order,
+  tail_after = tail_after,
   add_row = add_row,
 }

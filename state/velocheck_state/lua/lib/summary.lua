@@ -18,6 +18,12 @@ local function read_summary(blob, at)
   return {unpack_at(SUMMARY_FORMAT, blob, at)}
 end
 
+-- No value that the summary is of is further from zero than this.
+local function largest_in(s)
+  local least, most = s[8] * LIMB + s[9], s[10] * LIMB + s[11]
+  return most > -least and most or -least
+end
+
 local function carry(s, from, to)
   for i = from, to - 1 do
     local over = floor(s[i] / LIMB)
@@ -76,6 +82,8 @@ return {
   FIRST = FIRST,
   LAST = LAST,
   NODE = NODE,
+  LIMB = LIMB,
+  largest_in = largest_in,
   empty_summary = empty_summary,
   read_summary = read_summary,
   carry = carry,

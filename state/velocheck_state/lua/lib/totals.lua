@@ -3,10 +3,10 @@
 -- `read_totals` takes an open history and a time, and gives three numbers for each window.
 -- Each edge has a cursor in the tree's hash: `version, from, to, leaf, count, low, high`. While the tree has that
 -- version, it holds the totals of the tree's events after any time from `from` up to `to`, the next event's.
-local SUMMARY = require('constants').SUMMARY
+local constants = require('constants')
+local SUMMARY, CURSOR = constants.SUMMARY, constants.CURSOR
 local runs = require('runs')
 local size_of, time_at, upto, sum_of = runs.size_of, runs.time_at, runs.upto, runs.sum_of
-local set_head_totals = runs.set_head_totals
 local summaries = require('summary')
 local SUMMARY_FORMAT, COUNT, FIRST, LAST = summaries.SUMMARY_FORMAT, summaries.COUNT, summaries.FIRST, summaries.LAST
 local NODE, carry = summaries.NODE, summaries.carry
@@ -14,7 +14,7 @@ local fetch = require('tree').fetch
 local call, pack, unpack_at, sub, concat = redis.call, struct.pack, struct.unpack, string.sub, table.concat
 local INF = math.huge
 
-local CURSOR, CURSOR_FORMAT = 56, '<ddddddd'
+local CURSOR_FORMAT = '<ddddddd'
 
 -- Makes a cursor, less its version, for a time from the tree's first event up to its last.
 local function seek(h, t)
@@ -76,20 +76,12 @@ local function after(h, t, at)
   return h.in_head - k + more, low + more_low, high + more_high
 end
 
--- For an event that is the newest, on a narrow head, when no window has a delay.
-local function set_usual_totals(reading, h, totals, now)
-  set_head_totals(reading, h, totals, now)
-  for i = 1, h.size > 0 and #totals or 0 do
-    local count, low, high = tree_after(h, now - totals[i].length, i * CURSOR - CURSOR + 1)
-    reading[3 * i], reading[3 * i + 1], reading[3 * i + 2] = reading[3 * i] + count, reading[3 * i + 1] + low, high
-  end
-end
-
--- Late events leave the cursors be.
-local function set_any_totals(reading, h, totals, t, now)
+-- Sets count, low and high in `reading`, from its third item on, for each window of `spec.totals`. Late events leave
+-- the cursors be.
+local function read_totals(reading, h, t, now)
   local in_order = h.size > 0 and now >= h.root[LAST]
   local later, later_low, later_high = after(h, now)
-  for i, w in ipairs(totals) do
+  for i, w in ipairs(h.spec.totals) do
     local at = in_order and w.edge * CURSOR - CURSOR + 1
     local to, less, less_low, less_high = now, later, later_low, later_high
     if w.delay then
@@ -98,16 +90,6 @@ local function set_any_totals(reading, h, totals, t, now)
     end
     local count, low, high = after(h, to - w.length, at)
     reading[3 * i], reading[3 * i + 1], reading[3 * i + 2] = count - less, low - less_low, high - less_high
-  end
-end
-
--- Sets count, low and high in `reading`, from its third item on, for each window of `spec.totals`.
-local function read_totals(reading, h, t, now)
-  local totals = h.spec.totals
-  if h.spec.edge_count == #totals and now >= h.newest and h.in_head > 0 and not h.layout.is_wide then
-    set_usual_totals(reading, h, totals, now)
-  else
-    set_any_totals(reading, h, totals, t, now)
   end
   if h.moved then call('HSET', h.key, h.spec.cursors, h.cursors) end
 end
@@ -131,4 +113,4 @@ local function carry_cursors(h, old, span)
   call('HSET', h.key, h.spec.cursors, h.cursors)
 end
 
-return {read_totals = read_totals, carry_cursors = carry_cursors}
+return {tree_after = tree_after, read_totals = read_totals, carry_cursors = carry_cursors}

@@ -134,4 +134,4 @@ local function tidy_index(h)
   if h.spec.span then forget_starts(h) else tidy_pairs(h) end
 end
 
-return {count_distinct = count_distinct, count_in_period = count_in_period, tidy_index = tidy_index}
+return {scan = scan, count_distinct = count_distinct, count_in_period = count_in_period, tidy_index = tidy_index}

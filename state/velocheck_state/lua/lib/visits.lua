@@ -2,6 +2,7 @@
 -- visits, and gives the readings that windows/reply.py explains.
 local constants = require('constants')
 local LAST_ROW, RECORD_AT, ID_CHARS = constants.LAST_ROW, constants.RECORD_AT, constants.ID_CHARS
+local RESIDENT = constants.RESIDENT
 local short_id = require('events').short_id
 local history = require('history')
 local rank, insert, remove, find_among = history.rank, history.insert, history.remove, history.find_among
@@ -17,7 +18,7 @@ local read_stamp = require('request').read_stamp
 local entities = require('entity')
 local read_entity, open_one, close_entity = entities.read_entity, entities.open_one, entities.close_entity
 local erased_at, order_from_id = entities.erased_at, entities.order_from_id
-local count_plain = require('plain').count_plain
+local usual = require('usual')
 local index_decision = require('decisions').index_decision
 local INF = math.huge
 
@@ -44,10 +45,10 @@ end
 local function read_all(reading, histories, queries, base, t, reorder)
   for _, q in ipairs(queries) do
     local h, argument = histories[q.history], q.at and ARGV[base + q.at]
-    if h.spec.slice then
-      reading[#reading + 1] = read_sketch(h, q, t, reorder, argument)
-    else
-      reading[#reading + 1] = read_window(histories, q, t, reorder, argument)
+    if h and h.spec.slice then
+      reading[q.reading_at] = read_sketch(h, q, t, reorder, argument)
+    elseif h then
+      reading[q.reading_at] = read_window(histories, q, t, reorder, argument)
     end
   end
 end
@@ -63,33 +64,46 @@ local function write(h, histories, t, now, id, short, value)
   end
 end
 
--- Gives {1 if the event is late else 0, the sliding readings, the queries before the write, those after it}.
-local function visit_entity(plan, key, visit, base, t, now, id, short, writes, tried)
-  local histories, specs, reading, reorder = read_entity(key, visit), visit.histories, {0, nil}, plan.reorder
-  local opened = 0
-  for i = 1, #specs do
-    local spec = specs[i]
-    local value = writes and spec.at and ARGV[base + spec.at] or ''
-    local sliding = spec.plain and count_plain(histories, spec, t, now, spec.witness and id or short, value)
-    local h = not sliding and open_one(histories, spec)
+-- The general code, which is right for any event. It reads and writes the histories that are `left`, or else all.
+local function visit_generally(reading, left, plan, histories, visit, base, t, now, id, short, writes, tried)
+  local specs, reorder = visit.histories, plan.reorder
+  for i, spec in ipairs(specs) do
+    local h = (not left or left[i]) and open_one(histories, spec)
     if h and t <= h.newest then
       if t < (spec.slice and present(h.newest, now) or h.newest) - (spec.late or INF) then reading[1] = 1 end
       if spec.at and ARGV[base + spec.at] ~= '' then remove_copy(h, t, id, tried) end
     end
-    if spec.totals or spec.pieces then reading[#reading + 1] = sliding or read_sliding(h, t, reorder) end
-    histories[i], opened = h, h and i or opened
+    if h and spec.reading_at then reading[spec.reading_at] = read_sliding(h, t, reorder) end
+    histories[i] = h
   end
-  for i = 1, opened do
-    if specs[i].parent then prepare_block(histories[i], histories[specs[i].parent], t, now, id) end
+  for i, spec in ipairs(specs) do
+    if spec.parent and histories[i] then prepare_block(histories[i], histories[spec.parent], t, now, id) end
   end
   if visit.before then read_all(reading, histories, visit.before, base, t, reorder) end
-  for i = 1, writes and opened or 0 do
+  for i = 1, writes and #specs or 0 do
     local at = histories[i] and specs[i].at
     if at and ARGV[base + at] ~= '' then write(histories[i], histories, t, now, id, short, ARGV[base + at]) end
   end
   if visit.after then read_all(reading, histories, visit.after, base, t, reorder) end
-  close_entity(plan, key, visit, histories, now)
+end
+
+local function visit_entity(plan, straight, key, visit, base, t, now, id, short, writes, tried)
+  local e, reading, left = read_entity(key, visit), nil, nil
+  if straight and writes and not tried then
+    reading, left = straight(e, visit.histories, ARGV, base, t, now, id, short)
+  end
+  if left or not reading then
+    reading = reading or {0, nil}
+    visit_generally(reading, left, plan, e, visit, base, t, now, id, short, writes, tried)
+  end
+  close_entity(plan, key, visit, e, now)
   return reading
+end
+
+-- Only a function (scripts.py) keeps what it has compiled. A script would spend more on compiling than it saved.
+local function compile(plan)
+  plan.compiled = RESIDENT and plan.straight and assert(loadstring(plan.straight, '=straight'))(usual) or {}
+  return plan.compiled
 end
 
 -- Runs each visit of the event whose arguments follow ARGV[base]. Gives {now, a reading or 0 for each visit}.
@@ -100,6 +114,7 @@ local function visit_all(plan, base, now, indexes)
   tried = tried == 1 and received
   local is_answered = tried or now - received >= (plan.deadline or INF) * 1000
   local readings, visits, short = {now, nil, nil}, plan.visits, short_id(id)
+  local compiled = plan.compiled or compile(plan)
   for i = 1, #visits do
     local visit = visits[i]
     local key = ARGV[base + visit.at]
@@ -109,7 +124,8 @@ local function visit_all(plan, base, now, indexes)
       readings[i + 1] = look_up(key, ARGV[base + visit.at + 1])
     else
       local writes = not (is_answered and received <= erased_at(key))
-      local reading = visit.histories and visit_entity(plan, key, visit, base, t, now, id, short, writes, tried)
+      local reading = visit.histories
+        and visit_entity(plan, compiled[i], key, visit, base, t, now, id, short, writes, tried)
       readings[i + 1] = reading or {0}
       if indexes and writes and visit.index_ttl then
         index_decision(key, string.sub(ARGV[base + RECORD_AT], -ID_CHARS), now, visit.index_ttl)
