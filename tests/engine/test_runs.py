@@ -12,14 +12,10 @@ from velocheck_state.link import Script
 BODY = """
 local runs, h = require('runs'), {}
 local events = ARGV[1]
-runs.start_run(h, struct.unpack('<i8i8c8c8', events, 32 * ARGV[2] + 1))
-for at = 3, #ARGV do
-  local event = string.sub(events, 32 * ARGV[at] + 1, 32 * ARGV[at] + 32)
-  local t, order, id, value = struct.unpack('<i8i8c8c8', event)
-  local k = runs.upto(h.run, t, order)
-  if not runs.add_row(h, k, t, order, id, value) then
-    runs.set_run(h, runs.pack_run(runs.events_of(h.run, 0, k) .. event .. runs.events_of(h.run, k, 64)))
-  end
+runs.set_run(h, '')
+for at = 2, #ARGV do
+  local t, order, id_low, id_high, low, high = struct.unpack('<i8i8I4I4I4i4', events, 32 * ARGV[at] + 1)
+  runs.add_event(h, runs.upto(h.run, t, order), t, order, id_low, id_high, low, high)
 end
 local i = math.floor(h.in_head / 3)
 return {runs.events_of(h.run), runs.values_of(h.run, i, 64), #runs.pack_run(events), runs.sum_of(h.run, i, h.in_head)}

@@ -38,7 +38,7 @@ def straight_lua(visits: Sequence[Visit], specs: Sequence[VisitSpec]) -> str:
     for index, (visit, spec) in enumerate(zip(visits, specs, strict=True), 1):
         if groups := [group for group in _groups(visit) if _is_straight(visit, group)]:
             heads = max(heads, *map(len, groups))
-            with body.block(f"visits[{index}] = function(e, specs, ARGV, base, t, now, id, short)", "end"):
+            with body.block(f"visits[{index}] = function(e, specs, ARGV, base, t, now, id, id_low, id_high)", "end"):
                 _visit(body, visit, dict(zip(visit.histories, spec.histories or (), strict=True)), groups)
     if not heads:
         return ""
@@ -101,7 +101,7 @@ def _group(lua: Source, visit: Visit, specs: Mapping[History, HistorySpec], head
     for history, head in heads.items():
         spec = specs[history]
         order = "order_from_id(id)" if spec.by_id else "now"
-        lua.add(f"close_head({head}, e, t, {order}, {'id' if spec.whole_ids or spec.witness else 'short'})")
+        lua.add(f"close_head({head}, e, t, {order}, {'id_low' if spec.whole_ids or spec.witness else 0}, id_high)")
     lua.add(*(_query(visit, query, heads) for query in visit.after if query.feature.history in heads))
 
 

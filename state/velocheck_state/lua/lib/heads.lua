@@ -9,11 +9,12 @@
 local read_hash = require('format_1').read_hash
 local repeated = require('runs').repeated
 local call, pcall_redis, pack, unpack_at = redis.call, redis.pcall, struct.pack, struct.unpack
-local sub, byte, format, concat = string.sub, string.byte, string.format, table.concat
+local sub, byte, format = string.sub, string.byte, string.format
 
-local START, START_FORMAT, HEAD_FORMAT = 8, '<I6I2', 'c7Bc0I2c0'
-local HEADS = repeated(HEAD_FORMAT)
+local START, START_FORMAT, HEAD_START, HEAD_FORMAT = 8, '<I6I2', 10, 'c7Bc0I2c0'
+local HEADS, STRINGS = repeated(HEAD_FORMAT), repeated(HEAD_FORMAT, START_FORMAT, 'c0')
 local ROW, ROW_FORMAT, WHOLE, WHOLE_FORMAT = 1, '<BI2Bc0', 2, '<BI2Bc0I2c0'
+local ROW_READ = '<I2Bc0'
 -- Up to this size, writing a string anew costs less than a change to it and the room for one.
 local SMALL, MOST_ROOM = 448, 1024
 local ZEROS = string.rep(string.rep('\0', 32), MOST_ROOM / 32)
@@ -26,26 +27,29 @@ local function id_of(tag)
   return format('%s%06x%06x', unpack_at('>c1I3I3', tag))
 end
 
+-- Each head's rows are gathered first, so that its run is copied only once for them all.
+local function apply_changes(heads, stored, at)
+  local kind, rows = byte(stored, at), {}
+  while kind == ROW or kind == WHOLE do
+    if kind == ROW then
+      local n, row, after = unpack_at(ROW_READ, stored, at + 1)
+      rows[n], at = rows[n] and rows[n] .. row or row, after
+    else
+      local _, n, header, run, after = unpack_at(WHOLE_FORMAT, stored, at)
+      heads[n + 1], heads[n + 2], rows[n], at = header, run, nil, after
+    end
+    kind = byte(stored, at)
+  end
+  for n, gathered in pairs(rows) do heads[n + 2] = heads[n + 2] .. gathered end
+  return at
+end
+
 local function read_string(e, stored)
   local expires, count = unpack_at(START_FORMAT, stored)
   local heads = {unpack_at(HEADS[count], stored, START + 1)}
   local at = heads[3 * count + 1]
   heads[3 * count + 1] = nil
-  -- Rows that follow each other for one head are gathered, so that its run is copied only once for them.
-  local kind, gathering, rows = at <= #stored and byte(stored, at), nil, nil
-  while kind == ROW or kind == WHOLE do
-    local _, n, first, second, after = unpack_at(kind == ROW and ROW_FORMAT or WHOLE_FORMAT, stored, at)
-    if gathering and (gathering ~= n or kind == WHOLE) then
-      heads[gathering + 2], gathering = heads[gathering + 2] .. rows, nil
-    end
-    if kind == ROW then
-      rows, gathering, at = gathering and rows .. first or first, n, second
-    else
-      heads[n + 1], heads[n + 2], at = first, second, after
-    end
-    kind = byte(stored, at)
-  end
-  if gathering then heads[gathering + 2] = heads[gathering + 2] .. rows end
+  if at <= #stored then at = apply_changes(heads, stored, at) end
   e.heads = heads
   e.expires = expires
   e.used = at - 1
@@ -55,7 +59,7 @@ end
 local function read_heads(e, key)
   local stored = pcall_redis('GET', key)
   if not stored then
-    e.heads = {nil, nil, nil}
+    e.heads = {nil, nil, nil, nil, nil, nil}
   elseif type(stored) == 'table' then
     read_hash(e, key, tag_of)
   else
@@ -94,15 +98,20 @@ local function room_after(size)
   return math.ceil((size * 1.0625 + 6) / step) * step - 6 - size
 end
 
+-- `fields` is filled anew for each string, which one call then packs.
+local fields = {}
+
 local function write_string(key, heads, expires)
-  local parts, size = {pack(START_FORMAT, expires, #heads / 3), nil}, START
-  for n = 1, #heads, 3 do
+  local last, size, parts = 0, START, #heads
+  for n = 1, parts, 3 do
     local header, run = heads[n + 1], heads[n + 2]
-    local part = pack(HEADS[1], heads[n], #header, header, #run, run)
-    parts[#parts + 1], size = part, size + #part
+    fields[last + 1], fields[last + 2], fields[last + 3], fields[last + 4], fields[last + 5] =
+      heads[n], #header, header, #run, run
+    last, size = last + 5, size + HEAD_START + #header + #run
   end
-  if size > SMALL then parts[#parts + 1] = sub(ZEROS, 1, room_after(size)) end
-  call('SET', key, #parts == 2 and parts[1] .. parts[2] or concat(parts), 'PXAT', format('%d', expires))
+  fields[last + 1] = size > SMALL and sub(ZEROS, 1, room_after(size)) or ''
+  local stored = pack(STRINGS[parts / 3], expires, parts / 3, unpack(fields, 1, last + 1))
+  call('SET', key, stored, 'PXAT', format('%d', expires))
 end
 
 -- Saves the heads that were put, for at least `ttl` from `now_ms`. The time left is never shortened, since other rule

@@ -8,7 +8,7 @@ local NUMBERS, DIGESTS = constants.NUMBERS, constants.DIGESTS
 local index_of = require('events').index_of
 local runs = require('runs')
 local size_of, time_at, upto, events_of = runs.size_of, runs.time_at, runs.upto, runs.events_of
-local values_of, pack_run, set_run, add_row = runs.values_of, runs.pack_run, runs.set_run, runs.add_row
+local values_of, pack_run, set_run, add_event = runs.values_of, runs.pack_run, runs.set_run, runs.add_event
 local start_run = runs.start_run
 local summaries = require('summary')
 local COUNT, LAST, empty_summary = summaries.COUNT, summaries.LAST, summaries.empty_summary
@@ -225,9 +225,11 @@ end
 -- history that `keeps_all` (blocks.lua).
 local function insert(h, t, order, id, value)
   local spec, in_head = h.spec, h.in_head
+  local id_low, id_high = unpack_at('<I4I4', id)
+  local low, high = unpack_at('<I4i4', value)
   if not h.root and #value == 8 and (in_head == 0 or h.last < t - spec.keep) then
     h.newest, h.changed = t, true
-    return start_run(h, t, order, id, value)
+    return start_run(h, t, order, id_low, id_high, low, high)
   end
   if #value > 8 then
     add_header(h)
@@ -236,12 +238,10 @@ local function insert(h, t, order, id, value)
   end
   if h.size > 0 and spec.kind == DIGESTS then index_event(h, pack(EVENT_FORMAT, t, order, id, value), true) end
   local k = t > h.newest and in_head or rank(h, t, order) - h.size
-  local row = k >= 0 and add_row(h, k, t, order, id, value)
   if k < 0 then
     insert_in_tree(h, k + h.size, pack(EVENT_FORMAT, t, order, id, value))
-  elseif not row then
-    set_head(h, spliced(h.run, k, k, pack(EVENT_FORMAT, t, order, id, value)))
   else
+    local row = add_event(h, k, t, order, id_low, id_high, low, high)
     h.row = k == in_head and not h.changed and not h.dirty and row
   end
   if t > h.newest then h.newest = t end
@@ -346,6 +346,7 @@ return {
   values_in = values_in,
   event_at = event_at,
   value_of = value_of,
+  trim = trim,
   insert = insert,
   append = append,
   remove = remove,

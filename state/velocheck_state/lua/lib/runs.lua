@@ -17,10 +17,10 @@ local SLOPE, SCALE, WORD = 1000, 100, 2 ^ 32
 -- A sum of this many bytes is still exact in a Lua number when it is scaled.
 local NARROW, WIDE = 5, 8
 
--- Gives a table of formats for so many rows, each made when it is first used.
-local function repeated(row)
+-- Gives a table of formats for so many rows between two other parts, each made when it is first used.
+local function repeated(row, before, after)
   return setmetatable({}, {__index = function(formats, count)
-    formats[count] = '<' .. rep(row, count)
+    formats[count] = (before or '<') .. rep(row, count) .. (after or '')
     return formats[count]
   end})
 end
@@ -36,7 +36,8 @@ local function new_layout(start, time, time_width, order_width, id_width, value_
     is_wide = value_width == WIDE, whole_ids = id_width == 8, place = '<' .. time .. order,
     time_limit = 256 ^ time_width, value_limit = 256 ^ value_width / 2,
     order_limit = min(256 ^ order_width / 2, 2 ^ 51), -- Beyond this, taking out a slope may not have been exact.
-    rows = repeated(row), first_row = START_FORMAT .. row, numbers = numbers, time_and_sum = numbers[1],
+    rows = repeated(row), row = '<' .. row, runs = repeated(row, START_FORMAT),
+    numbers = numbers, time_and_sum = numbers[1],
   }
 end
 
@@ -131,20 +132,25 @@ local function values_of(run, i, j)
   return pack(NARROW_VALUES[count], unpack(numbers, 1, count))
 end
 
--- The whole events (i, j], or those that there are. With no `i`, all of them.
-local function events_of(run, i, j)
-  local layout, size, time, order = open_run(run)
-  if not i then i, j = 0, size elseif j > size then j = size end
-  if i >= j then return '' end
-  if layout == WHOLE then return sub(run, i * EVENT + 1, j * EVENT) end
-  local slope, scale, last = layout.slope, layout.scale, 6 * (j - i)
-  local rows, before = {unpack_at(layout.rows[j - i], run, START + i * layout.width + 1)}, nil
-  if not layout.is_wide then before = sum_through(run, layout, i) end
-  for at = 1, last, 6 do
+-- Six numbers for each of the events (i, j], as `WHOLE` has them, except that a narrow run's value is all in the fifth.
+local function fields_of(run, i, j)
+  local layout, _, time, order = open_run(run)
+  local rows = {unpack_at(layout.rows[j - i], run, layout.start + i * layout.width + 1)}
+  local slope, scale, before = layout.slope, layout.scale, not layout.is_wide and sum_through(run, layout, i)
+  for at = 1, 6 * (j - i), 6 do
     rows[at], rows[at + 1] = time + rows[at], order + slope * rows[at] + rows[at + 1]
     if before then rows[at + 4], before = (rows[at + 4] - before) * scale, rows[at + 4] end
   end
-  return pack((layout.is_wide and WHOLE.rows or WHOLE_NARROW)[j - i], unpack(rows, 1, last))
+  return rows
+end
+
+-- The whole events (i, j], or those that there are. With no `i`, all of them.
+local function events_of(run, i, j)
+  local layout, size = open_run(run)
+  if not i then i, j = 0, size elseif j > size then j = size end
+  if i >= j then return '' end
+  if layout == WHOLE then return sub(run, i * EVENT + 1, j * EVENT) end
+  return pack((layout.is_wide and WHOLE.rows or WHOLE_NARROW)[j - i], unpack(fields_of(run, i, j), 1, 6 * (j - i)))
 end
 
 -- The fewest bytes that hold every number up to `limit`.
@@ -154,12 +160,8 @@ local function width_for(limit)
   return width
 end
 
--- Packs whole events. With `growth`, the columns leave room for the run to grow that many times.
-local function pack_run(events, growth)
-  if events == '' then return '' end
-  growth = growth or 1
-  local size = #events / EVENT
-  local rows, last = {unpack_at(WHOLE.rows[size], events)}, 6 * size
+local function pack_fields(rows, size, growth)
+  local last = 6 * size
   local time, order = rows[1], rows[2]
   local level, sloped, sum, largest, scale, flags = 0, 0, 0, 0, SCALE, PACKED
   for at = 1, last, 6 do
@@ -178,12 +180,23 @@ local function pack_run(events, growth)
   sum = 0
   for at = 1, last, 6 do
     rows[at + 1], sum = rows[at + 1] - slope * rows[at], sum + rows[at + 4] + rows[at + 5] * WORD
-    if value_width ~= WIDE then rows[at + 4] = sum / scale end
+    if value_width ~= WIDE then
+      rows[at + 4] = sum / scale
+    else
+      local low = rows[at + 4] % WORD
+      rows[at + 4], rows[at + 5] = low, rows[at + 5] + (rows[at + 4] - low) / WORD
+    end
   end
   local time_width, order_width = width_for(growth * rows[last - 5]), min(width_for(2 * growth * level), 7)
   local code = flags + 256 * (time_width + 16 * order_width + 256 * value_width)
   local layout = layouts[code] or layout_for(code)
-  return pack(START_FORMAT, time, code, order) .. pack(layout.rows[size], unpack(rows, 1, last))
+  return pack(layout.runs[size], time, code, order, unpack(rows, 1, last))
+end
+
+-- Packs whole events. With `growth`, the columns leave room for the run to grow that many times.
+local function pack_run(events, growth)
+  if events == '' then return '' end
+  return pack_fields({unpack_at(WHOLE.rows[#events / EVENT], events)}, #events / EVENT, growth or 1)
 end
 
 -- The rest of these functions spare the busiest run of all, a history's head, from being opened again and again.
@@ -197,16 +210,14 @@ local function set_run(h, run)
   if layout == WHOLE then h.first = time_at(run, 1) end
 end
 
--- Makes the head a run of this one event, as `pack_run` would with far more work.
-local function start_run(h, t, order, id, value)
-  local id_low, id_high = unpack_at('<I4I4', id)
-  local low, high = unpack_at('<I4i4', value)
+-- Makes the head a run of this one event, as `pack_run` would with far more work. An id and a value are two words each.
+local function start_run(h, t, order, id_low, id_high, low, high)
   local sum, flags = low + high * WORD, id_low == 0 and PACKED or PACKED + WHOLE_IDS
   if sum % SCALE == 0 then sum, flags = sum / SCALE, flags + SCALED end
   local value_width = (sum >= 2 ^ 39 or sum <= -2 ^ 39) and WIDE or width_for(sum < 0 and -2 * sum or 2 * sum)
   local code = flags + 65536 * value_width
   local layout = layouts[code] or layout_for(code)
-  h.run = pack(layout.first_row, t, code, order, 0, 0, id_low, id_high, layout.is_wide and low or sum, high)
+  h.run = pack(layout.runs[1], t, code, order, 0, 0, id_low, id_high, layout.is_wide and low or sum, high)
   h.layout, h.in_head, h.first, h.first_order, h.last, h.sum, h.row = layout, 1, t, order, t, sum, nil
 end
 
@@ -231,13 +242,11 @@ local function tail_after(h, count, from)
   return h.in_head - low, (h.sum - their_sum) * layout.scale, h.first + their_last
 end
 
--- Adds an event after the head's first `k`, and gives its row. Gives nothing if the columns are too narrow for it.
-local function add_row(h, k, t, order, id, value)
-  if h.in_head == 0 then return nil end
+-- Adds an event after the head's first `k` and gives its row, unless the columns are too narrow for it.
+local function add_row(h, k, t, order, id_low, id_high, low, high)
   local layout, run, since, later = h.layout, h.run, t - h.first, h.in_head - k
   if layout == WHOLE or since < 0 or since >= layout.time_limit then return nil end
-  local tie, id_low, id_high = order - h.first_order - layout.slope * since, unpack_at('<I4I4', id)
-  local low, high = unpack_at('<I4i4', value)
+  local tie = order - h.first_order - layout.slope * since
   if tie >= layout.order_limit or -tie >= layout.order_limit then return nil end
   if id_low ~= 0 and not layout.whole_ids then return nil end
   local cut = #run - later * layout.width
@@ -256,10 +265,23 @@ local function add_row(h, k, t, order, id, value)
     end
     h.sum = h.sum + added
   end
-  local row = pack(layout.rows[1], since, tie, id_low, id_high, low, high)
+  local row = pack(layout.row, since, tie, id_low, id_high, low, high)
   if later == 0 then h.run, h.last = run .. row, t else h.run = sub(run, 1, cut) .. row .. rest end
   h.in_head = h.in_head + 1
   return row
+end
+
+-- Adds an event after the head's first `k`. Gives its row, or nothing if the run had to be packed anew.
+local function add_event(h, k, t, order, id_low, id_high, low, high)
+  local size = h.in_head
+  if size == 0 then return start_run(h, t, order, id_low, id_high, low, high) end
+  local row = add_row(h, k, t, order, id_low, id_high, low, high)
+  if row then return row end
+  local rows, at = fields_of(h.run, 0, size), 6 * k
+  for from = 6 * size, at + 1, -1 do rows[from + 6] = rows[from] end
+  rows[at + 1], rows[at + 2], rows[at + 3], rows[at + 4], rows[at + 5], rows[at + 6] =
+    t, order, id_low, id_high, low, high
+  set_run(h, pack_fields(rows, size + 1, 1))
 end
 
 return {
@@ -276,5 +298,5 @@ return {
   start_run = start_run,
   last_order = last_order,
   tail_after = tail_after,
-  add_row = add_row,
+  add_event = add_event,
 }

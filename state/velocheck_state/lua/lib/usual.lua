@@ -6,11 +6,11 @@ local constants = require('constants')
 local NUMBERS = constants.NUMBERS
 local runs = require('runs')
 local set_run, upto, values_of = runs.set_run, runs.upto, runs.values_of
-local last_order, tail_after = runs.last_order, runs.tail_after
+local last_order, tail_after, start_run, add_event = runs.last_order, runs.tail_after, runs.start_run, runs.add_event
 local stored = require('heads')
 local find_head, put_head = stored.find_head, stored.put_head
 local history = require('history')
-local HEAD_LIMIT, insert, read_header = history.HEAD_LIMIT, history.insert, history.read_header
+local HEAD_LIMIT, trim, read_header = history.HEAD_LIMIT, history.trim, history.read_header
 local summaries = require('summary')
 local COUNT, FIRST, LAST, LIMB = summaries.COUNT, summaries.FIRST, summaries.LAST, summaries.LIMB
 local largest_in = summaries.largest_in
@@ -57,7 +57,7 @@ end
 -- `value` is what the event writes, or ''. `h.own` is then 1 or 0, and `h.amount` the number that it adds to a sum.
 local function open_head(h, e, spec, value, t, now)
   local slot, header, run = find_head(e, spec)
-  local amount = 0
+  local low, high, amount = 0, 0, 0
   h.spec = spec
   h.slot = slot
   h.header = header
@@ -66,9 +66,12 @@ local function open_head(h, e, spec, value, t, now)
   h.tree = false
   if value ~= ZERO and value ~= '' then
     if #value > 8 then return false end
-    if spec.kind == NUMBERS then amount = unpack_at('<i8', value) end
+    low, high = unpack_at('<I4i4', value)
+    if spec.kind == NUMBERS then amount = low + high * 2 ^ 32 end
     if amount >= LARGEST_VALUE or -amount >= LARGEST_VALUE then return false end
   end
+  h.low = low
+  h.high = high
   h.amount = amount
   if run == '' then
     h.run = ''
@@ -121,17 +124,20 @@ local function distinct_values(h, count)
   return count < 2 and count or scan(last_values(h, count))
 end
 
--- Writes the event, if it has a value. To `insert`, the head is a whole history, which under a tree it must not trim.
-local function close_head(h, e, t, order, id)
-  local tree = h.tree
-  if tree and tree.moved then call('HSET', tree.key, h.spec.cursors, tree.cursors) end
+-- Writes the event, if it has a value. Its id is two words, of which the first is 0 unless the history keeps it whole.
+local function close_head(h, e, t, order, id_low, id_high)
+  local tree, spec, row = h.tree, h.spec, nil
+  if tree and tree.moved then call('HSET', tree.key, spec.cursors, tree.cursors) end
   if h.own == 0 then return end
-  h.newest = -INF
-  h.keeps_all = tree
-  h.changed = false
-  h.dirty = false
-  insert(h, t, order, id, h.value)
-  put_head(e, h.slot, h.spec, h.header, h.run, h.row)
+  local horizon = t - spec.keep
+  if h.last < horizon then
+    start_run(h, t, order, id_low, id_high, h.low, h.high)
+  else
+    h.row = add_event(h, h.in_head, t, order, id_low, id_high, h.low, h.high)
+    if h.first < horizon and not tree then trim(h, horizon) end
+    row = h.row
+  end
+  put_head(e, h.slot, spec, h.header, h.run, row)
 end
 
 -- Adds the histories with these indexes to the set that is left to the general code.

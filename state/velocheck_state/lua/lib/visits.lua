@@ -20,7 +20,7 @@ local read_entity, open_one, close_entity = entities.read_entity, entities.open_
 local erased_at, order_from_id = entities.erased_at, entities.order_from_id
 local usual = require('usual')
 local index_decision = require('decisions').index_decision
-local INF = math.huge
+local unpack_at, INF = struct.unpack, math.huge
 
 -- How far a worker's idea of Redis's clock may be out.
 local CLOCK_ERROR_US = 1000000
@@ -53,10 +53,10 @@ local function read_all(reading, histories, queries, base, t, reorder)
   end
 end
 
-local function write(h, histories, t, now, id, short, value)
+local function write(h, histories, t, now, id, value)
   local spec = h.spec
   if spec.slice then return add_to_sketch(h, t, now, value) end
-  local kept_id = (spec.whole_ids or spec.witness) and id or short
+  local kept_id = (spec.whole_ids or spec.witness) and id or short_id(id)
   if spec.parent then
     join_block(h, histories[spec.parent], t, now, kept_id, value)
   else
@@ -65,7 +65,7 @@ local function write(h, histories, t, now, id, short, value)
 end
 
 -- The general code, which is right for any event. It reads and writes the histories that are `left`, or else all.
-local function visit_generally(reading, left, plan, histories, visit, base, t, now, id, short, writes, tried)
+local function visit_generally(reading, left, plan, histories, visit, base, t, now, id, writes, tried)
   local specs, reorder = visit.histories, plan.reorder
   for i, spec in ipairs(specs) do
     local h = (not left or left[i]) and open_one(histories, spec)
@@ -82,19 +82,19 @@ local function visit_generally(reading, left, plan, histories, visit, base, t, n
   if visit.before then read_all(reading, histories, visit.before, base, t, reorder) end
   for i = 1, writes and #specs or 0 do
     local at = histories[i] and specs[i].at
-    if at and ARGV[base + at] ~= '' then write(histories[i], histories, t, now, id, short, ARGV[base + at]) end
+    if at and ARGV[base + at] ~= '' then write(histories[i], histories, t, now, id, ARGV[base + at]) end
   end
   if visit.after then read_all(reading, histories, visit.after, base, t, reorder) end
 end
 
-local function visit_entity(plan, straight, key, visit, base, t, now, id, short, writes, tried)
+local function visit_entity(plan, straight, key, visit, base, t, now, id, writes, tried)
   local e, reading, left = read_entity(key, visit), nil, nil
   if straight and writes and not tried then
-    reading, left = straight(e, visit.histories, ARGV, base, t, now, id, short)
+    reading, left = straight(e, visit.histories, ARGV, base, t, now, id, unpack_at('<I4I4', id))
   end
   if left or not reading then
     reading = reading or {0, nil}
-    visit_generally(reading, left, plan, e, visit, base, t, now, id, short, writes, tried)
+    visit_generally(reading, left, plan, e, visit, base, t, now, id, writes, tried)
   end
   close_entity(plan, key, visit, e, now)
   return reading
@@ -113,7 +113,7 @@ local function visit_all(plan, base, now, indexes)
   local t, id, received, tried = read_stamp(base)
   tried = tried == 1 and received
   local is_answered = tried or now - received >= (plan.deadline or INF) * 1000
-  local readings, visits, short = {now, nil, nil}, plan.visits, short_id(id)
+  local readings, visits = {now, nil, nil}, plan.visits
   local compiled = plan.compiled or compile(plan)
   for i = 1, #visits do
     local visit = visits[i]
@@ -125,7 +125,7 @@ local function visit_all(plan, base, now, indexes)
     else
       local writes = not (is_answered and received <= erased_at(key))
       local reading = visit.histories
-        and visit_entity(plan, compiled[i], key, visit, base, t, now, id, short, writes, tried)
+        and visit_entity(plan, compiled[i], key, visit, base, t, now, id, writes, tried)
       readings[i + 1] = reading or {0}
       if indexes and writes and visit.index_ttl then
         index_decision(key, string.sub(ARGV[base + RECORD_AT], -ID_CHARS), now, visit.index_ttl)
