@@ -19,9 +19,10 @@ async def compare(url, features, seed, count, check_share, **options):
     return check(rng, features, steps, results, check_share), nodes
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("seed", "straight"), [(0, "1"), pytest.param(1, "0", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("suite", SUITES)
-async def test_windows_agree_with_a_scan_of_every_event(redis_url, suite, seed):
+async def test_windows_agree_with_a_scan_of_every_event(redis_url, monkeypatch, suite, seed, straight):
+    monkeypatch.setenv("VELOCHECK_STRAIGHT_CODE", straight)
     compared, _ = await compare(redis_url, SUITES[suite], seed, 1200, check_share=0.03)
     assert compared > 500
 
@@ -53,7 +54,7 @@ async def test_distinct_agrees_on_a_key_with_thousands_of_events_within_late(red
 
 
 async def test_counts_and_sums_alone_agree_on_small_keys(redis_url):
-    """Nothing else reads these histories, so most events are counted without opening them."""
+    """Nothing else reads these histories, so straight code counts most events."""
     windows = [("sliding", length, 0) for length in (10 * SECOND, MINUTE, 6 * MINUTE, 30 * MINUTE)]
     features = every_aggregate(
         *windows, aggs=("count", "sum", "avg"), where=("amount == 13", lambda e: e["amount"] == 13)

@@ -138,7 +138,7 @@ def amount(rng):
     )
 
 
-def traffic(rng, count, silences, with_feedback, with_logins):
+def traffic(rng, count, silences, with_feedback, with_logins, amount=amount):
     clock, sent = NEW_YORK_FALLS_BACK - 40 * MINUTE, []
     for _ in range(count):
         clock += rng.choices([0, 100, 3 * SECOND, 12 * SECOND, 5 * MINUTE, 35 * MINUTE, DAY], silences)[0]
@@ -178,9 +178,9 @@ def ruleset_for(features):
     return rules(declared, BLOCK_13, fields, reorder=f"{REORDER}ms", late=f"{LATE}ms")
 
 
-def steps_for(rng, features, count, silences=(300, 400, 280, 20, 2, 0.6, 0.3)):
+def steps_for(rng, features, count, silences=(300, 400, 280, 20, 2, 0.6, 0.3), amount=amount):
     reads_facts = features in (FACTS, MORE_FACTS, *CHANGED_VALUES.values())
-    return list(traffic(rng, count, silences, features if reads_facts else None, features is JOINS))
+    return list(traffic(rng, count, silences, features if reads_facts else None, features is JOINS, amount))
 
 
 def check(rng, features, steps, results, check_share):

@@ -42,6 +42,9 @@ def command(
             metavar="FIELD=N", help="For --rate: FIELD, or the key FIELD,FIELD, has N values in use. Repeat it."
         ),
     ] = None,
+    show_code: Annotated[
+        bool, typer.Option("--show-code", help="Print the Lua and Python that the aggregates are compiled to.")
+    ] = False,
 ) -> None:
     """Find every mistake in a rule set. Exits 1 on an error; warnings do not fail it.
 
@@ -65,6 +68,18 @@ def command(
         typer.echo("\n".join(["", f"History, coming from rule set {old.id}:", *_history_changes(old, ruleset)]))
     if rate:
         typer.echo("\n".join(["", f"Room at {rate:,.10g} transactions a second:", *_room(ruleset, rate, values)]))
+    if show_code:
+        typer.echo("\n".join(_code(ruleset)))
+
+
+def _code(ruleset: "RuleSet") -> Iterator[str]:
+    from velocheck.rulesets.bound import plans_of
+
+    for event_type, plan in plans_of(ruleset).items():
+        what = f"events of the type {event_type}" if event_type else "transactions"
+        yield f"\n# The request for {what}. Its values are: {'; '.join(plan.inputs)}\n{plan.code.request}"
+        yield f"-- The visits in Redis\n{plan.code.lua or '-- All of them take the general code.'}"
+        yield f"# Reading the reply\n{plan.code.read}"
 
 
 def _owners_and_ends(ruleset: "RuleSet") -> Iterator[str]:

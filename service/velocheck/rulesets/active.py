@@ -31,7 +31,7 @@ class ActiveRules:
         self._clock = mode.clock
         self.catalog = Catalog(state.registry)
         self.list_copy = ListCopy()
-        self.active = BoundRules(ruleset, state, mode, self.list_copy)
+        self.active = BoundRules(ruleset, state.keys, state.slack_ms, mode, self.list_copy)
         self._previous: BoundRules | None = None
         """The last rule set of other files. A quick rule leaves it here, since a deploy may yet be rolled back."""
         self._twin: BoundRules | None = None
@@ -73,7 +73,7 @@ class ActiveRules:
 
     def replace(self, ruleset: RuleSet) -> None:
         """For a process that does not score. The rules are announced before they next write."""
-        self.active = BoundRules(ruleset, self._state, self._mode, self.list_copy)
+        self.active = BoundRules(ruleset, self._state.keys, self._state.slack_ms, self._mode, self.list_copy)
         self._previous = self._twin = None
         self._add_to_catalog(self.active)
         self._agreed_ms = 0

@@ -13,16 +13,16 @@ from velocheck.parsing import Parser
 from velocheck.records.codec import Claim
 from velocheck.records.description import Description
 from velocheck.rulesets.features import expressions, facts_in, fields_in, to_feature
-from velocheck.times import Clock
+from velocheck.times import Clock, now_ms
 from velocheck_rules import TABLE_PREFIX, Facts, Row, RuleSet, Schema
 from velocheck_state import (
     MAX_AHEAD_MS,
     Agreement,
     History,
+    Keys,
     Plan,
     Request,
     Standing,
-    State,
     StoredDescription,
     Timing,
     id_digest,
@@ -132,10 +132,10 @@ def parse_claim(stream: Stream, body: Mapping[str, Any]) -> Claim:
 
 
 class BoundRules:
-    def __init__(self, ruleset: RuleSet, state: State, mode: Mode, list_copy: ListCopy) -> None:
+    def __init__(self, ruleset: RuleSet, keys: Keys, slack_ms: int, mode: Mode, list_copy: ListCopy) -> None:
         settings = ruleset.settings
         self.ruleset = ruleset
-        self.keys = state.keys
+        self.keys = keys
         self.mode = mode
         self.features = {aggregate.name: to_feature(aggregate) for aggregate in ruleset.aggregates}
         self.keep_ms = retention(self.features.values(), settings.late_ms)
@@ -147,7 +147,7 @@ class BoundRules:
             settings.late_ms,
             remember_ms,
             self.wanted_ms,
-            slack_ms=state.slack_ms,
+            slack_ms=slack_ms,
             deadline_ms=0 if mode.replay else settings.deadline_ms,
             has_archive=has_archive,
             logs=not (mode.replay or has_archive),
@@ -249,3 +249,10 @@ class BoundRules:
         if from_ms := self.rebuilt_from_ms:
             full_at = {name: max(full_at[name], from_ms + f.window.extent_ms) for name, f in self.features.items()}
         return {name: time for name, time in full_at.items() if at_ms < time}
+
+
+def plans_of(ruleset: RuleSet) -> dict[str | None, Plan]:
+    """The plan for each type of event, as a server would have it."""
+    mode = Mode(now_ms, replay=False, remember=True, has_archive=True, event_clock=now_ms)
+    rules = BoundRules(ruleset, Keys("default"), 0, mode, ListCopy())
+    return {event_type: rules.stream(event_type).plan for event_type in (None, *ruleset.events)}

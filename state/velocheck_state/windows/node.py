@@ -14,8 +14,8 @@ from velocheck_state.windows.store import Final, Store
 
 
 class NodeStore(Store):
-    # Eight events share the cost of a call, and are few enough that Redis and the worker still work side by side.
-    batch_size = 8
+    # Sixteen events share the cost of a call, and are few enough that Redis and the worker still work side by side.
+    batch_size = 16
     keeps_order = True
     clock_skew_us = 0
 

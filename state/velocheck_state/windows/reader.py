@@ -69,7 +69,7 @@ class Reader:
         python = self.source
         with python.block("if r[0]:"):
             python.add("late = True")
-        for history in visit.sliding:
+        for history in sorted(visit.sliding, key=visit.sliding_at):
             item = f"r[{visit.sliding_at(history)}]"
             windows = visit.sliding_windows(history)
             with python.block(f"if {item} == {IN_TAIL}:"):

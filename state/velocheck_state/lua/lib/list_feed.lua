@@ -81,17 +81,31 @@ local function changed_at(list, entry)
   return tonumber(stamps[1] or stamps[2] or 0)
 end
 
+-- No list changes during a call that scores, so each version is read once for it. A call is known by its arguments.
+local versions, versions_of_call
+
+local function version_of(list)
+  if versions_of_call ~= ARGV then versions, versions_of_call = {}, ARGV end
+  local version = versions[list]
+  if not version then
+    local packed = call('GET', list .. VERSION_SUFFIX)
+    version = {packed = packed or '', has_removals = false}
+    if packed then
+      local _, _, floor, cut = struct.unpack('<dddd', packed)
+      version.has_removals = cut > floor
+    end
+    versions[list] = version
+  end
+  return version
+end
+
 -- What scoring reads: {the entry or '', when it last changed if it may have been removed lately or else 0, the version
 -- or ''}. From those a worker tells an entry that was removed from one that Redis has lost.
 -- On a cluster the worker has found that already (windows/listed.py), and gives it in place of the entry.
 local function look_up(list, entry)
   if string.byte(entry) == GIVEN_READING then return cmsgpack.unpack(string.sub(entry, 2)) end
-  local value, version = call('HGET', list, entry), call('GET', list .. VERSION_SUFFIX)
-  if version and not value then
-    local _, _, floor, cut = struct.unpack('<dddd', version)
-    if cut > floor then return {'', changed_at(list, entry), version} end
-  end
-  return {value or '', 0, version or ''}
+  local value, version = call('HGET', list, entry), version_of(list)
+  return {value or '', not value and version.has_removals and changed_at(list, entry) or 0, version.packed}
 end
 
 return {

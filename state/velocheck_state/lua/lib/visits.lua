@@ -101,8 +101,10 @@ local function visit_entity(plan, straight, key, visit, base, t, now, id, writes
 end
 
 -- Only a function (scripts.py) keeps what it has compiled. A script would spend more on compiling than it saved.
+-- Redis does not promise scripts `loadstring`, and raises an error for a global that it hides.
 local function compile(plan)
-  plan.compiled = RESIDENT and plan.straight and assert(loadstring(plan.straight, '=straight'))(usual) or {}
+  local can_compile = RESIDENT and plan.straight and pcall(function() return assert(loadstring) end)
+  plan.compiled = can_compile and assert(loadstring(plan.straight, '=straight'))(usual) or {}
   return plan.compiled
 end
 
