@@ -149,3 +149,9 @@ def test_a_mistake_in_keys_is_named(velocheck, options, cause):
 @pytest.mark.parametrize("rate", ["0", "-1", "nan", "inf"])
 def test_a_rate_must_be_a_positive_number(velocheck, rate):
     assert velocheck("check", "old.yaml", "--rate", rate).exit_code == 2
+
+
+def test_check_prints_the_code_of_a_plan(velocheck):
+    printed = velocheck("check", "old.yaml", "--show-code").stdout
+    assert "def request(" in printed and "widen(h1, count, t - 300000, 1)" in printed and "def read(" in printed
+    assert "widen" not in velocheck("check", "old.yaml").stdout

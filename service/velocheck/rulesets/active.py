@@ -183,7 +183,9 @@ class ActiveRules:
         return ruleset
 
     async def _bind(self, ruleset: RuleSet) -> BoundRules:
-        rules = await asyncio.to_thread(BoundRules, ruleset, self._state, self._mode, self.list_copy)
+        rules = await asyncio.to_thread(
+            BoundRules, ruleset, self._state.keys, self._state.slack_ms, self._mode, self.list_copy
+        )
         if self._mode.replay:  # A replay has no registry, so the histories' ages are handed on.
             rules.follow(Agreement(self.active.standing))
         self.inform(rules)
