@@ -36,7 +36,7 @@ class Side:
     sent: int = field(default=0, init=False)
 
     def cpu_seconds(self) -> Mapping[str, float]:
-        used = dict.fromkeys([WORKER_CPU], 0.0)
+        used = {WORKER_CPU: 0.0}
         if self.primaries:
             used[REDIS_CPU] = sum(map(redis_cpu_seconds, self.primaries))
         for process in family(self.server.pid):
