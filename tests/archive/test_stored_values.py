@@ -118,6 +118,7 @@ async def test_edited_and_new_rules_on_old_features_agree_with_a_full_replay(red
     assert {rule.id for rule in added.rules if 0 < rule.shadow_hits < rule.hits} == {"reported", "warm"}
 
 
+@pytest.mark.slow
 def test_the_shipped_rules_with_an_edited_threshold_need_no_redis(tmp_path):
     rng = random.Random(3)
     folder = tmp_path / "rules"

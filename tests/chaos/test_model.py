@@ -173,6 +173,7 @@ async def test_an_old_payment_that_the_long_window_lacks_is_named(run):
     ("claimed", "sent", "kind"),
     [(True, True, None), (True, False, "feedback lost"), (False, True, "feedback invented")],
 )
+@pytest.mark.slow
 async def test_feedback_must_show_if_and_only_if_it_was_given(run, fact, body, claimed, sent, kind):
     await run.pay(SENT)
     if claimed:
@@ -280,6 +281,7 @@ async def test_an_erasure_must_hold_from_when_it_finished_and_not_only_in_the_en
 @pytest.mark.parametrize(
     ("claimed", "undone", "kind"), [(True, True, None), (True, False, "undo lost"), (False, True, "feedback lost")]
 )
+@pytest.mark.slow
 async def test_a_report_must_go_if_and_only_if_it_was_undone(run, claimed, undone, kind):
     await run.pay(SENT)
     run.claim_report(ONE, "fraud")
@@ -293,6 +295,7 @@ async def test_a_report_must_go_if_and_only_if_it_was_undone(run, claimed, undon
 
 @pytest.mark.parametrize("feature", ["merchant_frauds", "merchant_live"])
 @pytest.mark.parametrize("slot", [workload.PROBE_SLOT, workload.REBUILT_SLOT])
+@pytest.mark.slow
 async def test_a_merchant_must_have_its_cards_feedback_at_each_probe(run, feature, slot):
     await run.pay(SENT)
     await run.probe()

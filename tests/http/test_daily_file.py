@@ -77,6 +77,7 @@ def test_a_row_in_another_days_file_changes_nothing_after_a_verdict(desk, tmp_pa
     assert desk.http.get(f"/v1/lists/frozen/{card}").status_code == 404
 
 
+@pytest.mark.slow
 def test_refused_rows_are_safe_in_a_spreadsheet_and_can_be_sent_again(desk, tmp_path):
     paid, late = desk.score()["id"], f"=1+{fresh()}'"
     rows = [f"{paid},25/03/2026,a", f"{late},03/04/2026,@SUM(é)", f"{paid},01/01/2999,c", ",26/03/2026,d"]

@@ -97,6 +97,7 @@ def test_it_warms_the_store_sends_the_payloads_with_reports_and_names_null_featu
     assert (features["hour"], features["month"], features["reported"], features["by_card"]) == (32, 631, 30, 1)
 
 
+@pytest.mark.slow
 def test_simulated_shoppers_warm_a_private_server_and_the_summary_names_null_features(tmp_path):
     (tmp_path / "r.yaml").write_text(
         "settings: {deadline: 30s}\nfields: {tip: number}\nrules: [{id: large, when: amount > 1000, action: review}]\n"
