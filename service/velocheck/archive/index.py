@@ -25,6 +25,7 @@ _OF_TERM = sa.select(terms.c.seq, terms.c.mask).where(
 )
 _NEWEST = _OF_TERM.order_by(terms.c.seq.desc()).limit(_POSTINGS)
 _OLDEST = _OF_TERM.order_by(terms.c.seq).limit(_POSTINGS)
+_ENDS = (sa.select(sa.func.min(entries.c.seq)), sa.select(sa.func.max(entries.c.seq)))
 
 
 def add_terms(connection: sa.Connection, first_seq: int, each: Sequence[Iterable[int]]) -> None:
@@ -94,7 +95,7 @@ def forget_spans(connection: sa.Connection, before_seq: int) -> None:
 
 def extent(connection: sa.Connection) -> Range:
     """Of all entries. It is empty, with its last before its first, if there are none."""
-    first, last = (connection.scalar(sa.select(end(entries.c.seq))) for end in (sa.func.min, sa.func.max))
+    first, last = (connection.scalar(end) for end in _ENDS)
     return (first, last) if first is not None and last is not None else (1, 0)
 
 

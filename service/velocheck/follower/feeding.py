@@ -69,6 +69,8 @@ class Feeder:
                 _take(scan, item, next(cells))
             else:
                 _report(scan, seq, item)
+        while self._written and self._written[0][-1].seq <= last:
+            self._written.popleft()
         return last, len(items)
 
     def fetch(self, seqs: Sequence[int]) -> Iterator[tuple[int, str, Mapping[str, Value]]]:

@@ -27,8 +27,11 @@ if TYPE_CHECKING:
 NAME = "follower"
 STOP_S = 4
 _NICENESS = 5
-_YOUNG_OBJECTS = 100_000
-"""Batches and the scan's memory are many objects with no cycles, which the collector would walk again and again."""
+_YOUNG_OBJECTS = 400_000
+"""Batches and the scan's memory are many objects with no cycles, which the collector would walk again and again.
+
+The largest batch makes fewer than this, and frees them itself.
+"""
 
 
 @contextlib.asynccontextmanager
