@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from velocheck.answers import from_json, to_json
+from velocheck.answers import from_json
 from velocheck.archive.schema import Kind, entries, rulesets
 from velocheck.records.codec import read_final
 from velocheck.records.description import Description
@@ -22,8 +22,8 @@ _AT_ONCE = 2000
 # The ids go as one parameter, since SQLAlchemy takes longer over each than the database does. Adding 0 keeps SQLite
 # from walking the table. PostgreSQL needs the plain column, to skip partitions.
 _WITH_SHORT_IDS = {
-    "sqlite": sa.text("short_id IN (SELECT value FROM json_each('[' || :ids || ']')) AND seq + 0 >= :from_seq"),
-    "postgresql": sa.text("short_id = ANY(CAST('{' || :ids || '}' AS integer[])) AND seq >= :from_seq"),
+    "sqlite": (sa.text("short_id IN (SELECT value FROM json_each(:ids)) AND seq + 0 >= :from_seq"), "[%s]"),
+    "postgresql": (sa.text("short_id = ANY(CAST(:ids AS integer[])) AND seq >= :from_seq"), "{%s}"),
 }
 
 
@@ -146,9 +146,10 @@ class Entries:
 def with_short_ids(
     connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], short_ids: Sequence[int], from_seq: int
 ) -> Iterator[Row]:
+    condition, array = _WITH_SHORT_IDS[connection.dialect.name]
     for at in range(0, len(short_ids), _AT_ONCE):
-        wanted = {"ids": to_json(short_ids[at : at + _AT_ONCE])[1:-1].decode(), "from_seq": from_seq}
-        yield from connection.execute(query.where(_WITH_SHORT_IDS[connection.dialect.name]), wanted).all()
+        ids = array % ",".join(map(str, short_ids[at : at + _AT_ONCE]))
+        yield from connection.execute(query.where(condition), {"ids": ids, "from_seq": from_seq}).all()
 
 
 def report_in(row: Row) -> ReportNote:
