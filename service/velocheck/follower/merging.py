@@ -15,7 +15,8 @@ from msgspec.structs import replace
 from velocheck.follower.position import Position
 from velocheck_state import HEAD, Journal, JournalEntry, JournalState, PartState, arrival_of
 
-BATCH_ITEMS = 4000
+BATCH_ITEMS = 8000
+"""A commit writes much of the index whatever its size, so a follower that is behind gains by a large batch."""
 BATCH_BYTES = 16 << 20
 _ENTRIES_IN_A_CALL = 200
 _FEWEST_IN_A_CALL = 8
