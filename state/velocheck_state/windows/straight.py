@@ -22,6 +22,7 @@ _STEPS = (
     *("last_values", "first_value", "last_value", "distinct_values", "order_from_id", "min", "unpack_at"),
 )
 _READ = {"first": "first_value", "last": "last_value", "distinct": "distinct_values"}
+_KINDS = ("sliding", "tumbling", "last", "since")
 _LARGEST_GROUP = 40
 """Each history of a group is an upvalue, of which a Lua function may have 60."""
 
@@ -66,7 +67,7 @@ def _is_straight(visit: Visit, group: Sequence[History]) -> bool:
     windows = [query.feature.window for query in queries]
     if len(group) > _LARGEST_GROUP or any(history.is_sketch or history.block for history in group):
         return False
-    if any(window.delay_ms or window.offset or window.kind in ("session", "every") for window in windows):
+    if any(window.delay_ms or window.offset or window.kind not in _KINDS for window in windows):
         return False
     # Under a `lookup`, another visit may write the event to this very entity, and only Python knows whether it does.
     return not any(query.feature.include_current and query.feature.history in visit.written_apart for query in queries)
