@@ -121,7 +121,7 @@ UNPEND = script("unpend", "allow-oom", _MANY_SLOTS)
 READ = script("read", "allow-oom", resident=True, held=True)
 
 FINISH_EACH = script("finish_each", "allow-oom", _MANY_SLOTS, resident=True)
-SPEND = script("spend", "allow-oom", _MANY_SLOTS)
+SPEND = script("spend", "allow-oom", _MANY_SLOTS, resident=True)
 PARTS = script("parts", "allow-oom")
 OVERDUE = script("overdue", "allow-oom", _MANY_SLOTS)
 MIGRATE_FINAL = script("migrate_final", "allow-oom")

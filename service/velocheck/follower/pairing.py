@@ -249,6 +249,8 @@ class Pairing:
             if position_in(connection) != position:
                 return False
             set_state(connection, "journal", following)
+            if any(following.parts[name] != place for name, place in position.parts.items()):
+                gaps.note_gap(connection)
             if is_behind:
                 ask_for_intake(connection, is_urgent=True)
         return True
