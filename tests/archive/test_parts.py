@@ -126,7 +126,6 @@ async def test_the_call_that_makes_a_record_final_is_the_last_that_its_worker_ne
             return call
 
         engine._state.store.finish = finish_and_die
-        engine.upkeep.recovery._recover = None
         ids.append((await engine.score(payment(None))).id)
         await eventually(lambda: engine._state.records.get_if_final(Keys(name).record(id_digest(None, ids[-1]))))
         await copy_all(follower)
