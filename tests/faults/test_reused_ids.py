@@ -90,7 +90,7 @@ async def test_an_id_that_is_used_again_is_listed_once(url):
     async with running(rules(COUNT), url) as engine:
 
         async def logged_twice():
-            return await engine.link.call("XLEN", engine.prefix + b"log") == 2
+            return len(await engine._state.log.read(None, 10)) == 2
 
         first, second = payment(0, 1, id="7"), payment(1, 2, id="7")
         await engine.score(first)
