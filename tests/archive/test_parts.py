@@ -283,6 +283,27 @@ async def test_a_part_that_goes_back_and_grows_again_is_copied_whole_and_once(cl
         assert all(await engine._state.records.get_final([Keys(name).record(id_digest(None, each)) for each in ids]))
 
 
+async def test_a_primary_that_loses_only_the_batch_that_is_being_written_gets_it_back(cluster, archive):
+    """Its beacon has lost nothing, since it is raised after each batch."""
+    name = namespace()
+    async with stepped(cluster.url, archive, name) as follower, reading(RULESET, cluster.url, archive, name) as engine:
+        await pay(engine, 30)
+        await copy_all(follower)
+        harms = [copy_of_redis(apart_from_the_head(cluster, engine))]
+        ids = await pay(engine, 60)
+        write = follower._copier._writer.write
+
+        def write_after_the_loss(*arguments):
+            while harms:
+                harms.pop()()
+            return write(*arguments)
+
+        follower._copier._writer.write = write_after_the_loss
+        while (await follower.copy()).has_more | await follower.mend():
+            pass
+        assert all(await engine._state.records.get_final([Keys(name).record(id_digest(None, each)) for each in ids]))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("flavour", FLAVOURS)
 async def test_payments_go_on_while_the_slots_of_parts_move(tmp_path, archive, flavour):

@@ -28,6 +28,8 @@ class Copied(NamedTuple):
     has_more: bool
     payments: Sequence[Recorded] = ()
     """Each payment that it added to the archive, or none if their places are in doubt."""
+    is_in_step: bool = True
+    """False if Redis has lost some of the batch since it was read."""
 
 
 class Copier:
@@ -93,7 +95,7 @@ class Copier:
         is_in_step = all(await asyncio.gather(*calls))
         events = () if written.set_aside else (item for item in batch.items if isinstance(item, Recorded))
         payments = [event for event in events if event.seq and event.claim.event_type is None]
-        return Copied(list(batch.items), merged.is_full or not is_in_step, payments)
+        return Copied(list(batch.items), merged.is_full or not is_in_step, payments, is_in_step)
 
 
 def _claim(start: Position, end: Position, has_missed: bool, connection: sa.Connection) -> bool:

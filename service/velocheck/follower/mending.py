@@ -73,6 +73,8 @@ class Mending:
             self._taking_in = None
             return Copied([], False)
         copied = await self._copier.copy(journal, position)
+        if not copied.is_in_step:  # Raising the beacons would say that their primaries have this batch.
+            return copied
         await self.pairing.check_primaries()
         self._checked = (signs, 0 if copied.has_more else monotonic() + _IDLE_CHECK_S)
         self.is_taking_in = await in_thread(self._intake.wanted) is not None
