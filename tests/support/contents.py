@@ -4,7 +4,7 @@ import asyncio
 
 from velocheck_state.link import scan_keys
 
-UPKEEP = (b"workers", b"identity", b"histories", b"ruleset", b"sample:", b"pulse:")
+UPKEEP = (b"workers", b"identity", b"histories", b"ruleset", b"sample:", b"pulse:", b"parts:")
 """A worker writes these on a timer."""
 _READS = {
     "hash": ("HGETALL",),

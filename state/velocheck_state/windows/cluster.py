@@ -20,7 +20,7 @@ from velocheck_state.link import Item, Link, ReplyError, Unavailable
 from velocheck_state.list_lookups import ListLookups
 from velocheck_state.windows.listed import ListReader
 from velocheck_state.windows.plan import Plan
-from velocheck_state.windows.reply import join_readings, record_of_claim, sighted
+from velocheck_state.windows.reply import join_visits, record_of_claim, sighted
 from velocheck_state.windows.request import Request, call_arguments, use_of_id
 from velocheck_state.windows.store import Final, PartlyUnavailable, Store
 
@@ -158,7 +158,7 @@ class ClusterStore(Store):
             if errors := [reply for reply in own if isinstance(reply, Exception)]:
                 results.append(errors[0])
             else:
-                results.append(join_readings(record.arrived_us, len(plan.keys_at), own) if all(own) else ())
+                results.append(join_visits(record.arrived_us, own, len(plan.keys_at)) if all(own) else ())
         return results
 
     def _markers(self, plan: Plan, request: Request, record: Record) -> list[bytes]:

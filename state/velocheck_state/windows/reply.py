@@ -12,6 +12,7 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import msgpack
 from msgspec.structs import replace
 
 from velocheck_state.constants import KNOWN, LIMB_BITS, REPORTED, SIGHTED
@@ -56,9 +57,18 @@ def record_of_claim(request: Request, reply: Any) -> Record:
     return Record(request.record_key, now_us, request.claim, is_new=True, has_reports=bool(reported), seen_us=now_us)
 
 
-def join_readings(arrived_us: int, visits: int, replies: Sequence[Sequence[Any]]) -> list[Any]:
+def join_readings(arrived_us: int, replies: Sequence[Sequence[Any]], visits: int) -> list[Any]:
     """The readings of an event whose visits were made in several calls."""
-    return [arrived_us, *[next((reply[at] for reply in replies if reply[at]), 0) for at in range(1, visits + 1)]]
+    readings = [arrived_us] + [0] * visits
+    for reply in replies:
+        for at in range(1, visits + 1):
+            readings[at] = readings[at] or reply[at]
+    return readings
+
+
+def join_visits(arrived_us: int, replies: Sequence[bytes], visits: int) -> list[Any]:
+    """The same, from the replies of lua/visit.lua."""
+    return join_readings(arrived_us, [msgpack.unpackb(reply, raw=True) for reply in replies], visits)
 
 
 class Tail(NamedTuple):

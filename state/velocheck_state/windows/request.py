@@ -70,9 +70,10 @@ class Request(list[bytes]):
         return dict.fromkeys([self[at] for at in keys_at if self[at]])
 
     def by_key(self, keys_at: Sequence[int]) -> Iterator[tuple[bytes, "Request"]]:
-        """Each key that the event visits, with a request for that key alone."""
+        """Each key that the event visits, with a request for that key alone. No visit needs the claim."""
         for key in self.keys(keys_at):
             alone = Request(self)
+            alone[CLAIM_AT - 1] = b""
             for at in keys_at:
                 if alone[at] != key:
                     alone[at] = b""

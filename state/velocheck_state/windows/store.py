@@ -106,7 +106,7 @@ class Store(ABC):
             for key, alone in request.by_key(plan.keys_at)
         ]
         replies = await asyncio.gather(*calls)
-        return join_readings(max((reply[0] for reply in replies), default=0), len(plan.keys_at), replies)
+        return join_readings(max((reply[0] for reply in replies), default=0), replies, len(plan.keys_at))
 
     async def locate(self, plan: Plan, request: Request) -> dict[History, Search]:
         """Looks for the event's id, where its request seeks it, in each history that the plan would write."""
