@@ -92,3 +92,14 @@ async def test_hundreds_of_histories_are_within_the_limits_of_lua(any_redis_url)
     async with running(rules(f"{{{features}}}"), any_redis_url) as engine:
         answers = [await engine.score(payment(at, 1)) for at in range(4)]
     assert answers[-1].features == {f"f{n}": 4 * (1 + n) for n in range(300)}
+
+
+async def test_straight_code_comes_back_after_redis_has_lost_it(own_redis, visits):
+    async with running(rules("{n: {agg: count, by: card_id, window: 1h}}"), own_redis.url) as engine:
+        for at in range(20):
+            await engine.score(payment(at))
+        await engine.link.call("FUNCTION", "FLUSH")
+        visits.clear()
+        counts = [(await engine.score(payment(at))).features["n"] for at in range(20, 60)]
+    assert counts == list(range(21, 61))
+    assert visits["general"] > 0 and visits["straight"] >= 20

@@ -150,7 +150,8 @@ class ClusterStore(Store):
             ]
             for request, record in events
         ]
-        visiting = self._link.run_each(self._scripts.visit, plan.preamble, list(chain.from_iterable(visits)))
+        preamble = next(plan.counting_preambles)
+        visiting = self._link.run_each(self._scripts.visit, preamble, list(chain.from_iterable(visits)))
         replies = iter(await visiting)
         results: list[Sequence[Any] | Exception] = []
         for (_, record), items in zip(events, visits, strict=True):

@@ -20,7 +20,7 @@ class NodeStore(Store):
     clock_skew_us = 0
 
     def count(self, plan: Plan, requests: Sequence[Request]) -> asyncio.Future[Any]:
-        call = self._link.run(self._scripts.count, (), call_arguments(plan.preamble, requests))
+        call = self._link.run(self._scripts.count, (), call_arguments(next(plan.counting_preambles), requests))
         self._link.flush()
         return call
 

@@ -4,7 +4,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import partial
+from hashlib import blake2b
+from itertools import chain, cycle
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from velocheck_state import constants as kinds
 from velocheck_state.decisions.records import PENDING_MS
@@ -20,6 +24,8 @@ from velocheck_state.windows.straight import is_wanted, straight_lua
 from velocheck_state.windows.visits import Query, Visit, is_read_in_python
 
 _CARD = ("card_id",)
+_LUA_EVERY = 16
+"""So many calls bring a plan's Lua at first, and then one in so many, since Redis may have lost it or be another."""
 
 
 class _Turn(IntEnum):
@@ -164,7 +170,7 @@ class Plan:
             width=self._layout.width,
             reorder=timing.reorder_ms,
             visits=visits + [VisitSpec(at=in_lua(at), list=True) for at in self.lists_at],
-            straight=self._lua,
+            straight_digest=blake2b(self._lua.encode(), digest_size=12).hexdigest() if self._lua else "",
             deadline=timing.deadline_ms,
             remember=timing.record_ttl_ms,
             retired=bool(timing.retired),
@@ -176,6 +182,9 @@ class Plan:
             reports=self._keys.reports_start.decode(),
         )
         self.preamble = preamble(spec, timing.retired)
+        with_lua = preamble(replace(spec, straight=self._lua), timing.retired)
+        seldom = [with_lua] + [self.preamble] * (_LUA_EVERY - 1)
+        self.counting_preambles = chain([with_lua] * _LUA_EVERY, cycle(seldom))
 
     @property
     def code(self) -> Code:

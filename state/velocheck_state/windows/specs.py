@@ -107,7 +107,8 @@ class PlanSpec(Spec):
     reorder: int
     visits: Sequence[VisitSpec]
     straight: str = ""
-    """The Lua that straight.py has compiled."""
+    """The Lua that straight.py has compiled. Most calls leave it out, and name it only by its digest."""
+    straight_digest: str = ""
     deadline: int = 0
     remember: int = 0
     retired: bool = False

@@ -2,7 +2,6 @@
 -- visits, and gives the readings that windows/reply.py explains.
 local constants = require('constants')
 local LAST_ROW, RECORD_AT, ID_CHARS = constants.LAST_ROW, constants.RECORD_AT, constants.ID_CHARS
-local RESIDENT = constants.RESIDENT
 local short_id = require('events').short_id
 local history = require('history')
 local rank, insert, remove, find_among = history.rank, history.insert, history.remove, history.find_among
@@ -18,7 +17,7 @@ local read_stamp = require('request').read_stamp
 local entities = require('entity')
 local read_entity, open_one, close_entity = entities.read_entity, entities.open_one, entities.close_entity
 local erased_at, order_from_id = entities.erased_at, entities.order_from_id
-local usual = require('usual')
+local straight_code = require('straight').straight_code
 local index_decision = require('decisions').index_decision
 local unpack_at, INF = struct.unpack, math.huge
 
@@ -100,14 +99,6 @@ local function visit_entity(plan, straight, key, visit, base, t, now, id, writes
   return reading
 end
 
--- Only a function (scripts.py) keeps what it has compiled. A script would spend more on compiling than it saved.
--- Redis does not promise scripts `loadstring`, and raises an error for a global that it hides.
-local function compile(plan)
-  local can_compile = RESIDENT and plan.straight and pcall(function() return assert(loadstring) end)
-  plan.compiled = can_compile and assert(loadstring(plan.straight, '=straight'))(usual) or {}
-  return plan.compiled
-end
-
 -- Runs each visit of the event whose arguments follow ARGV[base]. Gives {now, a reading or 0 for each visit}.
 -- An event that has been answered without Redis only reads an entity that was erased since.
 -- If it `indexes`, the decision also joins its card's index, which on one node is left to finish.lua.
@@ -116,7 +107,7 @@ local function visit_all(plan, base, now, indexes)
   tried = tried == 1 and received
   local is_answered = tried or now - received >= (plan.deadline or INF) * 1000
   local readings, visits = {now, nil, nil}, plan.visits
-  local compiled = plan.compiled or compile(plan)
+  local compiled = straight_code(plan)
   for i = 1, #visits do
     local visit = visits[i]
     local key = ARGV[base + visit.at]
