@@ -14,6 +14,7 @@ from pathlib import Path
 import httpx
 
 from support.redis_servers import free_port
+from velocheck_state.windows.straight import SWITCH
 
 VELOCHECK = [sys.executable, "-m", "velocheck"]
 
@@ -29,7 +30,9 @@ def payment(**fields):
 
 def environment(**variables):
     """Few tests need an fsync before each answer. Those that want the default give `VELOCHECK_FSYNC` empty."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("VELOCHECK_")}
+    inherited = {
+        name: value for name, value in os.environ.items() if name == SWITCH or not name.startswith("VELOCHECK_")
+    }
     return inherited | {"VELOCHECK_FSYNC": "everysec"} | variables
 
 

@@ -10,6 +10,7 @@ import psutil
 from velocheck_loadtest.chaos.plan import PATIENCE_S
 from velocheck_loadtest.processes import RunError
 from velocheck_state.embedded.child import Child
+from velocheck_state.windows.straight import SWITCH
 
 
 class Program:
@@ -25,6 +26,7 @@ class Program:
         # An inherited setting could point the run at a real Redis, or ask it for keys.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("VELOCHECK_")}
         environment["VELOCHECK_GRPC_PORT"] = "0"
+        environment[SWITCH] = os.environ.get(SWITCH, "1")
         self.child = Child(self._command, self.log.parent, self.log, environment=environment)
 
     def kill(self) -> None:

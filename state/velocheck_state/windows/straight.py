@@ -17,6 +17,8 @@ from velocheck_state.windows.source import Source
 from velocheck_state.windows.specs import HistorySpec, VisitSpec
 from velocheck_state.windows.visits import Query, Visit
 
+SWITCH = "VELOCHECK_STRAIGHT_CODE"
+"""Tests set this variable to 0, to run the general code alone."""
 _STEPS = (
     *("open_head", "close_head", "leave", "widen", "count_after", "count_since"),
     *("last_values", "first_value", "last_value", "distinct_values", "order_from_id", "min", "unpack_at"),
@@ -28,8 +30,7 @@ _LARGEST_GROUP = 40
 
 
 def is_wanted() -> bool:
-    """Tests and benchmarks set this variable to run the general code alone."""
-    return os.environ.get("VELOCHECK_STRAIGHT_CODE") != "0"
+    return os.environ.get(SWITCH) != "0"
 
 
 def straight_lua(visits: Sequence[Visit], specs: Sequence[VisitSpec]) -> str:
