@@ -53,14 +53,13 @@ def straight_lua(visits: Sequence[Visit], specs: Sequence[VisitSpec]) -> str:
 
 
 def _groups(visit: Visit) -> list[list[History]]:
-    groups = [[history] for history in visit.histories]
+    group_of = {history: [history] for history in visit.histories}
     together = [query.feature.histories for query in visit.before + visit.after]
     together += [[history, history.parent] for history in visit.histories if history.block]
     for histories in together:
-        joined = [group for group in groups if any(history in group for history in histories)]
-        groups = [group for group in groups if group not in joined[1:]]
-        joined[0] += [history for group in joined[1:] for history in group]
-    return groups
+        joined = sorted({member for history in histories for member in group_of[history]}, key=visit.open)
+        group_of |= dict.fromkeys(joined, joined)
+    return [group for history, group in group_of.items() if group[0] == history]
 
 
 def _is_straight(visit: Visit, group: Sequence[History]) -> bool:
@@ -79,7 +78,8 @@ def _visit(lua: Source, visit: Visit, specs: Mapping[History, HistorySpec], grou
     for history in visit.sliding:
         reading[visit.sliding_at(history)] = IN_TAIL
     lua.add(f"local r = {{{','.join(map(str, reading))}}}")
-    others = [history for history in visit.histories if not any(history in group for group in groups)]
+    taken = {history for group in groups for history in group}
+    others = [history for history in visit.histories if history not in taken]
     lua.add(f"local left = leave(nil, {_indexes(visit, others)})" if others else "local left")
     for group in groups:
         heads = {history: f"h{number}" for number, history in enumerate(group, 1)}
@@ -99,12 +99,13 @@ def _group(lua: Source, visit: Visit, specs: Mapping[History, HistorySpec], head
         if history in visit.sliding:
             with lua.block("do", "end"):
                 _sliding(lua, visit, history, specs[history], head)
-    lua.add(*(_query(visit, query, heads) for query in visit.before if query.feature.history in heads))
+    queries = [query for history in heads for query in visit.queries(history) if query.feature.history == history]
+    lua.add(*(_query(visit, query, heads) for query in queries if query in visit.before))
     for history, head in heads.items():
         spec = specs[history]
         order = "order_from_id(id)" if spec.by_id else "now"
         lua.add(f"close_head({head}, e, t, {order}, {'id_low' if spec.whole_ids or spec.witness else 0}, id_high)")
-    lua.add(*(_query(visit, query, heads) for query in visit.after if query.feature.history in heads))
+    lua.add(*(_query(visit, query, heads) for query in queries if query in visit.after))
 
 
 def _sliding(lua: Source, visit: Visit, history: History, spec: HistorySpec, head: str) -> None:

@@ -34,7 +34,7 @@ def _edge(offset: object) -> str:
     return f"e{offset}"
 
 
-@dataclass
+@dataclass(eq=False)
 class Query:
     """A feature that Redis reads. `at` is the place of its argument: a period's bounds or a sketch's probe."""
 
@@ -57,16 +57,20 @@ class Visit:
     sliding: dict[History, list[Query]] = field(default_factory=dict)
     before: list[Query] = field(default_factory=list)
     after: list[Query] = field(default_factory=list)
+    _indexes: dict[History, int] = field(default_factory=dict)
+    _queries: dict[History, list[Query]] = field(default_factory=dict)
 
     def open(self, history: History) -> int:
         """The history's index in Lua."""
-        if history not in self.histories:
+        if history not in self._indexes:
             self.histories.append(history)
-        return self.histories.index(history) + 1
+            self._indexes[history] = len(self.histories)
+        return self._indexes[history]
 
     def ask(self, query: Query, after_write: bool) -> None:
         for history in query.feature.histories:
             self.open(history)
+            self._queries.setdefault(history, []).append(query)
         if is_read_in_python(query.feature):
             self.sliding.setdefault(query.feature.history, []).append(query)
         else:
@@ -109,9 +113,9 @@ class Visit:
             )
             for length, delay in pieced
         ]
-        queries = [self._query_spec(query) for query in self.before + self.after if query.feature.history == history]
-        is_queried = any(history in query.feature.histories for query in self.before + self.after)
-        head_reach = spec.keep if is_queried else max((length for length, _ in pieced), default=0)
+        others = [query for query in self.queries(history) if not is_read_in_python(query.feature)]
+        queries = [self._query_spec(query) for query in others if query.feature.history == history]
+        head_reach = spec.keep if others else max((length for length, _ in pieced), default=0)
         edges = {query.edge for query in queries} | {name for p in pieces for name in (p.edge, p.right_edge)}
         return replace(
             spec,
@@ -148,16 +152,15 @@ class Visit:
 
     def queries(self, history: History) -> list[Query]:
         """All that read the history, or its blocks or markers."""
-        others = [query for query in self.before + self.after if history in query.feature.histories]
-        return self.sliding.get(history, []) + others
+        return self._queries.get(history, [])
 
     # The rest is the layout of the visit's reading. It holds once every query has been asked.
 
     def sliding_at(self, history: History) -> int:
-        return self._slid.index(history) + 1
+        return self._items[history]
 
     def query_at(self, query: Query) -> int:
-        return len(self.sliding) + (self.before + self.after).index(query) + 1
+        return self._items[query]
 
     def sliding_windows(self, history: History) -> list[SlidingWindow]:
         """Shortest first."""
@@ -167,13 +170,18 @@ class Visit:
     def reading_size(self) -> int:
         return self._layout[1]
 
-    @property
+    @cached_property
     def _slid(self) -> list[History]:
         return [history for history in self.histories if history in self.sliding]
 
     @cached_property
+    def _items(self) -> dict[History | Query, int]:
+        items: list[History | Query] = [*self._slid, *self.before, *self.after]
+        return {item: at for at, item in enumerate(items, 1)}
+
+    @cached_property
     def _layout(self) -> tuple[dict[History, list[SlidingWindow]], int]:
-        places = count(len(self.sliding) + len(self.before) + len(self.after) + 1)
+        places = count(len(self._items) + 1)
         return {history: self._windows(history, places) for history in self._slid}, next(places)
 
     def _windows(self, history: History, places: Iterator[int]) -> list[SlidingWindow]:
