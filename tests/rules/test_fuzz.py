@@ -12,9 +12,13 @@ from support.rulesets import features, ruleset
 from velocheck_rules import RuleError, load_sources
 from velocheck_rules.language.functions import FUNCTIONS
 
-# The collector may come upon an earlier test's garbage during these.
+# The collector may come upon an earlier test's garbage during these. Hypothesis looks for what refers to its own
+# generator, and cannot see the objects that conftest.py has frozen.
 pytestmark = pytest.mark.filterwarnings(
-    "error", "ignore::ResourceWarning", "default::pytest.PytestUnraisableExceptionWarning"
+    "error",
+    "ignore::ResourceWarning",
+    "default::pytest.PytestUnraisableExceptionWarning",
+    "ignore:It looks like `register_random`",
 )
 
 VALID = """\
