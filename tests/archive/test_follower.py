@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from contextlib import AsyncExitStack
+from unittest.mock import patch
 
 import pytest
 
@@ -10,9 +11,11 @@ from support.archives import archived_rules, archiving, reading, rows_of, settle
 from support.engines import DAY, keys_of, namespace, payment, rules
 from support.redis_servers import eventually
 from velocheck.archive.schema import Kind
-from velocheck.errors import Problem
+from velocheck.errors import ArchiveAway, Problem
+from velocheck.payments import access
 from velocheck.server.archiving import following
 from velocheck.times import now_ms
+from velocheck_state import PartState
 
 RULESET = archived_rules("{n: {agg: count, by: card_id, window: 1h}}", "[{id: all, when: n > 0, action: review}]")
 
@@ -87,3 +90,33 @@ async def test_what_is_older_than_keep_archive_is_not_shown(redis_url, database)
             RULESET, redis_url, database, namespace(), clock=lambda d=days: now_ms() + d * DAY
         ) as engine:
             assert len((await engine.decisions.search(card_id="c")).decisions) == found
+
+
+async def test_an_old_backlog_is_waited_for_and_then_refused_at_once_until_it_is_copied(redis_url, tmp_path):
+    database = f"sqlite:///{tmp_path}/archive.sqlite"
+    name = namespace()
+    async with following(database, redis_url, name, RULESET):
+        pass
+    async with reading(RULESET, redis_url, database, name) as engine:
+        await engine.score(payment())
+        await engine.drain()
+        with (
+            patch.object(PartState, "lag_ms", property(lambda part: DAY if part.copied < part.count else 0)),
+            patch.object(access, "asyncio", wraps=asyncio) as seen,
+        ):
+            with pytest.raises(ArchiveAway, match="86,400 s behind"):
+                await engine.archive.caught_up(patience_s=1)
+            assert seen.sleep.called
+            seen.sleep.reset_mock()
+            with pytest.raises(ArchiveAway):
+                await engine.archive.caught_up(patience_s=1)
+            assert not seen.sleep.called
+            async with following(database, redis_url, name, RULESET):
+                await settled(engine)
+            await engine.archive.watch(DAY)
+            await engine.score(payment())
+            await engine.drain()
+            seen.sleep.reset_mock()
+            with pytest.raises(ArchiveAway):
+                await engine.archive.caught_up(patience_s=1)
+            assert seen.sleep.called

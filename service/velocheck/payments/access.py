@@ -1,6 +1,7 @@
 """Reaches the archive, and waits until it has what the caller has written."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from functools import cache
@@ -15,6 +16,8 @@ from velocheck_state import Journal, JournalState
 
 _PATIENCE_S = 2.0
 _POLL_S = 0.02
+_FAR_BEHIND = 5
+"""In multiples of a reader's patience."""
 
 
 class ArchiveAccess:
@@ -36,6 +39,7 @@ class ArchiveAccess:
         self._flush = flush
         self._was_paired = False
         self._has_waited_in_vain = False
+        self._far_behind_since = math.inf
         self.lag_ms: int | None = None
 
     @property
@@ -64,24 +68,29 @@ class ArchiveAccess:
         is_first = has_archive and self.lag_ms is None
         self.lag_ms = state.lag_ms if has_archive else None
         self._has_waited_in_vain &= state.lag_ms >= self._rules.active.timing.remember_ms
+        if state.lag_ms < 1000 * _PATIENCE_S:
+            self._far_behind_since = math.inf
         if is_first and self._open:  # Loading the database library takes long enough to degrade answers.
             await asyncio.to_thread(self._open)
 
     async def caught_up(self, allowed_lag_ms: int = 0, patience_s: float = _PATIENCE_S) -> None:
         """Waits until the archive has all but the last `allowed_lag_ms` of what the journal has now.
 
-        While Redis is away nothing can be written, and nothing more can be copied.
+        While Redis is away nothing can be written, and nothing more can be copied. An old item may be the only one,
+        as in a restored backup, so even an archive that is far behind is waited for. Its readers share one wait.
         """
         if not self.reader:
             return
-        give_up = monotonic() + patience_s
+        began = monotonic()
         pause_s = _POLL_S
         with suppress(TimeoutError):
             await asyncio.wait_for(self._flush(), patience_s / 4)
         with suppress(*FAULTS):
             state = first = await self._journal.state()
             while state.waiting_since(first) and state.lag_ms >= allowed_lag_ms:
-                if monotonic() > give_up or state.lag_ms - allowed_lag_ms > 5000 * patience_s:
+                if state.lag_ms - allowed_lag_ms > 1000 * _FAR_BEHIND * patience_s:
+                    began = self._far_behind_since = min(began, self._far_behind_since)
+                if monotonic() > began + patience_s:
                     raise ArchiveAway(f"is {state.lag_ms / 1000:,.0f} s behind")
                 await asyncio.sleep(pause_s)
                 pause_s = min(1.5 * pause_s, 10 * _POLL_S)  # Many callers that poll would slow the follower further.
