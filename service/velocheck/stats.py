@@ -7,7 +7,6 @@ hour in which they fall. A field is `kind:name`, as in `rule:card-burst`.
 import asyncio
 import contextlib
 import secrets
-import time
 from collections import Counter, deque
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -34,11 +33,10 @@ class Recorder:
         self._newest = 0
         self._tried = 0
 
-    def add(self, tally: Tally, second: int | None = None) -> None:
-        """File a tally under this epoch second, or under the present one."""
+    def add(self, tally: Tally) -> None:
         if not (counts := _fields(tally)):
             return
-        second = int(time.time()) if second is None else second
+        second = tally.second
         last = self._unsent[-1] if self._unsent else None
         # A batch that was tried may have been added already, so nothing more may join it.
         if last and last.number > self._tried and last.second // _FINEST_S == second // _FINEST_S:

@@ -36,14 +36,15 @@ def failing(store, *, after_running):
 
 
 def tally(*answers, seconds=0.001):
-    counted = Tally()
+    counted = Tally(NOW)
     for each in answers:
         counted.count(each, seconds)
     return counted
 
 
 async def record(recorder, store, counted, second):
-    recorder.add(counted, second)
+    counted.second = second
+    recorder.add(counted)
     await recorder.send(Counters(store.link, store.prefix))
 
 
@@ -63,7 +64,7 @@ async def test_the_counts_of_workers_add_up_in_every_span(store):
 
 
 async def test_a_percentile_is_never_low_and_at_most_one_bin_high(store):
-    counted = Tally()
+    counted = Tally(NOW)
     for milliseconds in range(1, 1001):
         counted.count(answer(), milliseconds / 1000)
     await record(Recorder(), store, counted, NOW)

@@ -165,6 +165,7 @@ def test_a_device_leads_to_its_cards_and_its_known_fraud_and_a_card_to_a_list(te
 def test_the_overview_names_a_merchant_under_attack_and_its_bars_lead_to_payments(team, visit_as, expect):
     merchant = fresh("m")
     batch(team, [payment(merchant_id=merchant) for _ in range(300)])
+    team.score()  # The batch may be answered in the minute after that of its timestamps.
     page = visit_as("desk-1", "overview")
     jump = rows(page.get_by_role("region", name="Jumps")).filter(has_text=merchant)
     expect(jump).to_contain_text("300 payments")

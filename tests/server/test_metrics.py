@@ -1,5 +1,6 @@
 """What a worker's counts become in Prometheus's text."""
 
+import asyncio
 import math
 import os
 import random
@@ -8,12 +9,13 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from velocheck.answers import Answer
-from velocheck.metrics import MetricFiles, Metrics, MetricsFolder
+from velocheck.metrics import MetricFiles, Metrics, MetricsFolder, counting
 from velocheck.metrics.tally import BIN_EDGES_S, FIRST_BIN, HISTOGRAM_EDGES_S
 
 ANSWER = Answer("t", "", "allow", 0, [], [], {}, [], False, False, "r")
@@ -71,3 +73,22 @@ def test_the_folder_of_a_killed_server_is_removed_and_that_of_a_living_one_is_no
     assert (killed.returncode, left_behind.parent) == (-signal.SIGKILL, folder.path.parent)
     MetricsFolder().leave()
     assert (left_behind.exists(), folder.path.exists()) == (False, True)
+
+
+async def test_answers_are_counted_under_the_second_in_which_they_were_given(folder, monkeypatch):
+    clock = SimpleNamespace(now=59.25)
+    monkeypatch.setattr(counting, "time", SimpleNamespace(time=lambda: clock.now))
+    tallies = []
+    metrics = Metrics(MetricFiles("worker-0"), also=tallies.append)
+
+    async def answer_four_a_second(seconds):
+        for _ in range(round(4 * seconds)):
+            metrics.answered(ANSWER, 0.001)
+            clock.now += 0.25
+        if clock.now > 61:
+            raise asyncio.CancelledError
+
+    monkeypatch.setattr(counting, "asyncio", SimpleNamespace(sleep=answer_four_a_second))
+    with pytest.raises(asyncio.CancelledError):
+        await metrics.run(None)
+    assert [(each.second, each.decisions["allow"]) for each in tallies[1:]] == [(59, 3), (60, 4)]

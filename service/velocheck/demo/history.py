@@ -35,12 +35,12 @@ async def score_history(ruleset: RuleSet, redis_url: str, archive: str, items: S
             await _set_limits(engine, items)
             for _, batch in groupby(items, lambda item: _batch(item.at_ms, items[-1].at_ms)):
                 for bucket, group in groupby(batch, lambda item: item.at_ms // 1000 // _STEP_S):
-                    tally = Tally()
+                    tally = Tally(bucket * _STEP_S)
                     for item, answer in await _score(engine, list(group)):
                         tally.count(answer)
                         scored.append((item, answer))
                         now_ms = item.at_ms
-                    recorder.add(tally, bucket * _STEP_S)
+                    recorder.add(tally)
                 await recorder.send(Counters(engine.link, engine.prefix))
                 await engine.drain()
                 await follower.step()

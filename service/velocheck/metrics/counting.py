@@ -1,6 +1,7 @@
 """One worker's metrics."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 
 from velocheck.answers import Answer, EventAnswer, Hit
@@ -18,7 +19,7 @@ class Metrics(FieldCounter):
         super().__init__()
         self._files = files
         self._also = also
-        self._tally = Tally()
+        self._tally = Tally(int(time.time()))
         self._engine: Engine | None = None
         self._ruleset_id: str | None = None
         self._had_archive = False
@@ -57,11 +58,11 @@ class Metrics(FieldCounter):
         self._tally.http_errors[status] += 1
 
     async def run(self, engine: Engine) -> None:
-        """Publish once a second, until cancelled."""
+        """Publish as each second ends, until cancelled, so that no tally lies across two of the console's bars."""
         self._engine = engine
         while True:
             self.publish()
-            await asyncio.sleep(1)
+            await asyncio.sleep(1 - time.time() % 1)
 
     def render(self) -> bytes:
         self.publish()
@@ -69,7 +70,7 @@ class Metrics(FieldCounter):
 
     def publish(self) -> None:
         """Hand over what has been counted since the last call."""
-        tally, self._tally = self._tally, Tally()
+        tally, self._tally = self._tally, Tally(int(time.time()))
         tally.fields = self.take()
         self._also(tally)
         self._add_counts(tally)

@@ -21,7 +21,10 @@ _ALL_EDGES_S = sorted({*HISTOGRAM_EDGES_S, *BIN_EDGES_S})
 
 
 class Tally:
-    def __init__(self) -> None:
+    """The counts from the epoch `second` in which it began."""
+
+    def __init__(self, second: int) -> None:
+        self.second = second
         self.decisions: defaultdict[str, int] = defaultdict(int)
         self.event_decisions: Counter[tuple[str, str]] = Counter()
         self.event_duplicates: Counter[str] = Counter()
