@@ -164,7 +164,9 @@ def test_an_attack_stays_open_through_waves_and_while_it_is_blocked_and_then_clo
 def test_history_opens_nothing_and_is_the_past_of_what_follows():
     feeder = Feeder()
     for each in everyday().add(200, 2 * HOUR, MINUTE, 0.8, 1, bin="5").in_order():
-        feeder.scan.learn(Payment(len(feeder.archive), each["at"], each["id"], each, status=each["status"]))
+        feeder.scan.add(
+            Payment(len(feeder.archive), each["at"], each["id"], each, status=each["status"]), is_history=True
+        )
         feeder.archive.append(each)
     assert feeder.finish() == []
     attack = Traffic().add(60, 3 * HOUR, MINUTE, **THROWAWAY).in_order()

@@ -67,8 +67,13 @@ class Checkpoint(msgspec.Struct):
         wanted = set(accumulate(self.columns[0]))
         wanted.update(at for case in self.cases for each, some in case.tests if each.kind != "band" for at in some)
         positions = sorted(wanted)
-        parts = (positions[start : start + _AT_ONCE] for start in range(0, len(positions), _AT_ONCE))
-        return {at: (id_, layout.cells(values)) for part in parts for at, id_, values in fetch(part)}
+        found: dict[int, Fetched] = {}
+        for start in range(0, len(positions), _AT_ONCE):
+            payments = list(fetch(positions[start : start + _AT_ONCE]))
+            columns = {name: [values.get(name) for _, _, values in payments] for name in layout.names}
+            for (at, id_, _), cells in zip(payments, layout.all_cells(columns, len(payments)), strict=True):
+                found[at] = id_, cells
+        return found
 
 
 def columns_of(rows: Sequence[Row]) -> list[list[int]]:

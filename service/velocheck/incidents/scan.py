@@ -49,15 +49,13 @@ class Scan:
     def layout(self) -> Layout:
         return self._held.layout
 
-    def add(self, payment: Payment) -> None:
-        self.take(*self._placed(payment), is_history=False)
-
-    def learn(self, payment: Payment) -> None:
-        """Takes a payment as history only. It adds to the known cards and the usual figures, and opens nothing."""
-        self.take(*self._placed(payment), is_history=True)
+    def add(self, payment: Payment, is_history: bool = False) -> None:
+        """One that `is_history` adds to the known cards and the usual figures, and opens nothing."""
+        position, at_ms, id_, values, is_hit, is_blocked, status = payment
+        self.take(position, at_ms, id_, self.layout.cells(values), flags_of(is_hit, is_blocked, status), is_history)
 
     def take(self, position: int, at_ms: int, id_: str, cells: tuple[Cell, ...], flags: int, is_history: bool) -> None:
-        """As `add` or `learn`, for a caller who has made many payments' cells at once. `flags` are from `flags_of`."""
+        """As `add`, for a caller who has made many payments' cells at once. `flags` are from `flags_of`."""
         held = self._held
         if is_history:
             held.floor = position
@@ -152,10 +150,6 @@ class Scan:
     @property
     def _tick_end_ms(self) -> int:
         return (self._now_ms // TICK_MS + 1) * TICK_MS
-
-    def _placed(self, payment: Payment) -> tuple[int, int, str, tuple[Cell, ...], int]:
-        position, at_ms, id_, values, is_hit, is_blocked, status = payment
-        return position, at_ms, id_, self.layout.cells(values), flags_of(is_hit, is_blocked, status)
 
     def _judge(self, now_ms: int) -> None:
         held = self._held
