@@ -2,6 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from support.redis_servers import RedisCluster
 from velocheck.archive.database import Database
 
 
@@ -29,3 +30,10 @@ def file(tmp_path):
 @pytest.fixture
 def postgres_url(shared_postgres):
     return shared_postgres.new_database()
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """For the tests of one module to harm."""
+    with RedisCluster(tmp_path_factory.mktemp("cluster")) as running:
+        yield running

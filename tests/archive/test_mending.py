@@ -32,12 +32,6 @@ LISTS = archived_rules(
 )
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with RedisCluster(tmp_path_factory.mktemp("cluster")) as running_cluster:
-        yield running_cluster
-
-
 @pytest.fixture(params=["node", "one primary", "cluster"])
 def store(request, tmp_path):
     """The URL, and the servers that are to lose data."""

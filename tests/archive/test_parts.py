@@ -28,12 +28,6 @@ RULESET = archived_rules(
 )
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with RedisCluster(tmp_path_factory.mktemp("cluster")) as running:
-        yield running
-
-
 @pytest.fixture
 def archive(tmp_path):
     return f"sqlite:///{tmp_path}/archive.sqlite"

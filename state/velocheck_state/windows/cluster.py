@@ -164,8 +164,8 @@ class ClusterStore(Store):
 
     def _markers(self, plan: Plan, request: Request, record: Record) -> list[bytes]:
         of_lists = [self._keys.list_readings(record.key)] if plan.lists_at else []
-        use = MARKER_INFIX + use_of_id(record.key, record.arrived_us)
-        return [key + use for key in (*request.keys(plan.entities_at), *of_lists)]
+        ending = _marker(b"", record)
+        return [key + ending for key in (*request.keys(plan.entities_at), *of_lists)]
 
     async def _spend_after(self, plan: Plan, finals: Sequence[Final], finishing: Awaitable[list[Any]]) -> list[int]:
         replies = await finishing
