@@ -138,4 +138,4 @@ async def test_simultaneous_erasures_share_one_reading_of_the_pending_records(re
         redis.admin("CONFIG", "RESETSTAT")
         await asyncio.gather(*[engine.erase("card_id", f"other-{n}") for n in range(30)])
         reads = re.search(rb"keyspace_hits:(\d+)", await engine.link.call("INFO", "stats"))
-        assert 100 <= int(reads[1]) < 30 * 100
+        assert 100 <= int(reads[1]) < 10 * 100

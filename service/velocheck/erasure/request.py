@@ -22,6 +22,7 @@ from velocheck.records.notes import ErasureNote
 from velocheck.records.quick import QUICK_LIST
 from velocheck.records.terms import TEXT, is_address, spellings, term
 from velocheck.rulesets.active import ActiveRules
+from velocheck.turns import SharedTurns
 from velocheck_rules import Value
 from velocheck_state import Record, State
 
@@ -35,7 +36,8 @@ _SPOOL_PATIENCE_S = 3.0
 class Eraser:
     """`final` finishes a record that is pending, and `archive` gives the archive if there is one.
 
-    `any_spooled` says whether some worker's spool may hold events.
+    `any_spooled` says whether some worker's spool may hold events. Erasures that come together share its answer,
+    and so stay together for the sweep.
     """
 
     def __init__(
@@ -48,7 +50,7 @@ class Eraser:
         archive: Callable[[], Archive | None],
         any_spooled: Callable[[], Awaitable[bool]],
     ) -> None:
-        self._any_spooled = any_spooled
+        self._any_spooled = SharedTurns(any_spooled)
         self._state = state
         self._rules = rules
         self._marks = marks
