@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from decimal import Decimal
 from itertools import islice
 from math import inf
 from pathlib import Path
@@ -151,6 +152,29 @@ async def test_one_wrong_value_is_named(run, feature):
     await run.probe()
     run.entry(ONE).answer.features[feature] += 1
     assert run.found() == {("wrong value", ONE.id)}
+
+
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize("rebuilt", [True, False])
+async def test_only_a_rebuild_may_swap_two_payments_of_one_instant_that_were_in_flight_together(run, together, rebuilt):
+    newest = max(payment.timestamp for payment in SENT)
+    first, second, *later, last = own = [
+        replace(ONE, id=f"tie{n}", card=f"tie{n}", merchant="ties", timestamp=newest - (n < 2), amount=Decimal(2**n))
+        for n in range(workload.LATEST + 1)
+    ]
+    if together:
+        run.entry(second)
+    await run.pay([first, second, *later])
+    if rebuilt:
+        run.ledger.losses.append(run.ledger.now())
+    await run.pay([last])
+    await run.pay(workload.probes(own))
+    assert run.found() == set()
+    features = run.entry(last).answer.features
+    features["merchant_latest"] += first.amount - second.amount
+    assert run.found() == (set() if together and rebuilt else {("wrong value", last.id)})
+    features["merchant_latest"] += second.amount
+    assert run.found() == {("wrong value", last.id)}
 
 
 async def test_a_wrong_decision_and_a_changed_answer_are_named(run):

@@ -87,6 +87,11 @@ class Entry:
         """It has an answer, and not one that warned of a rebuild. Such a one may lack what was not yet restored."""
         return self.answer is not None and "rebuilding" not in self.answer.warnings
 
+    @property
+    def seen_at(self) -> float:
+        """When its real answer was first seen. It had been counted by then."""
+        return min(self.answered_at, self.exported_at)
+
     def value(self, feature: str) -> int:
         """A count or a sum of marks from its answer. A null is -1, which no check accepts."""
         value = self.answer.features[feature] if self.answer else None
@@ -109,6 +114,8 @@ class Ledger:
         """By card. A device that is erased has only one card."""
         self.outages: list[Period] = []
         """When Redis, one of its primaries or the archive served nobody, or was being mended."""
+        self.losses: list[float] = []
+        """When Redis or one of its primaries lost data, and had to be rebuilt."""
         self.faults: list[tuple[float, str]] = []
         self.reviews: list[Entry] = []
         """The review queue at the end."""

@@ -88,6 +88,7 @@ class Losses:
         await asyncio.gather(send_part(), asyncio.sleep(max(target.seconds, _LEAST_LOST_S)))
         await self._settler.settle()
         lost_at = self._ledger.now()
+        self._ledger.losses.append(lost_at)
         with stack.outage():
             lost = await self._harm(nodes, loss)
             await target.blocked.pay_at(*stack.servers)  # They come before any server can have learnt of the loss.

@@ -154,6 +154,7 @@ class _Run:
         await self._traffic.insist("/v1/audit")  # It is answered once the archive has caught up.
         await asyncio.gather(*(server.stop() for server in stack.servers))
         await stack.archive.read_into(self._ledger)
+        self._ledger.losses.append(self._ledger.now())
         for node in stack.nodes:
             await node.call("FLUSHALL")
         await stack.archive.backfill(stack.servers[0].rules, stack.servers[0].network.url)

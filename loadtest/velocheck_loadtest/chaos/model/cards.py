@@ -93,8 +93,8 @@ def _facts(ledger: Ledger, reader: Entry, entry: Entry) -> Iterator[Violation]:
     shown: dict[Fact, int] = {"fraud": _saw(reader, entry, "card_frauds")}
     shown["declined"] = counted - _saw(reader, entry, "card_live")
     # Feedback that came before its payment need not show until that payment's answer is stored.
-    known = min(entry.answered_at, entry.exported_at) < reader.sent_at or reader.payment.is_probe
-    given_at = min(reader.answered_at, reader.exported_at)
+    known = entry.seen_at < reader.sent_at or reader.payment.is_probe
+    given_at = reader.seen_at
     for fact, shows in shown.items():
         report = entry.reports.get(fact, _NO_REPORT)
         where = f"{reader.payment.id}, sent at {reader.sent_at:.2f} s,"

@@ -68,13 +68,39 @@ def _replay(ledger: Ledger, answered: list[Entry], unseen: list[Entry], gaps: li
         del by_time[:-LATEST]
         expected = {"merchant_sum": total}
         oldest = by_time[0][0] if len(by_time) == LATEST else -inf
-        earlier = bisect_left(sent_at, min(entry.answered_at, entry.exported_at))
+        earlier = bisect_left(sent_at, entry.seen_at)
         if not (gaps and earlier and newest[earlier - 1] >= oldest):
             expected["merchant_latest"] = sum((amount for _, _, amount in by_time), Decimal(0))
+            got = features["merchant_latest"]
+            if got != expected["merchant_latest"] and got in _rebuilt_sums(ledger, answered[: at + 1], oldest):
+                del expected["merchant_latest"]
         for name, value in expected.items():
             # A payment counted twice is among the latest too, and `_gaps` names that cause.
             if features[name] != value and sum(gap.size for gap in gaps) <= len(unseen):
                 yield ledger.blame("wrong value", entry, f"got {name} {features[name]}, and should have got {value}")
+
+
+def _rebuilt_sums(ledger: Ledger, counted: list[Entry], oldest: float) -> set[Decimal]:
+    """What the latest of these may add up to, if the window begins among the payments of the instant `oldest`.
+
+    Two of them that were in flight together have no right order, and a rebuild may give them the other one.
+    """
+    lost_at = max((at for at in ledger.losses if at < counted[-1].seen_at), default=-inf)
+    later = [entry for entry in counted if entry.payment.timestamp > oldest]
+    tied = [entry for entry in counted if entry.payment.timestamp == oldest]
+    room = LATEST - len(later)
+
+    def may_swap(first: Entry, second: Entry) -> bool:
+        return second.sent_at < min(first.seen_at, lost_at)
+
+    kept = tied[-room:]
+    rivals = [entry for entry in tied[:-room] if any(may_swap(entry, other) for other in kept)] + kept
+    sums = set()
+    for choice in combinations(rivals, room):
+        passed = ((first, second) for first in choice for second in tied[tied.index(first) :] if second not in choice)
+        if all(may_swap(*pair) for pair in passed):
+            sums.add(sum((entry.payment.amount for entry in (*later, *choice)), Decimal(0)))
+    return sums
 
 
 def _gaps(
